@@ -1,0 +1,68 @@
+cmake_minimum_required(VERSION 3.25)
+
+option(ULNA_WERROR "Treat compiler warnings as errors" OFF)
+set(Python_EXECUTABLE python3 CACHE STRING "The Python that has the ziglang package")
+if(NOT CMAKE_TOOLCHAIN_FILE AND NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CMAKE_TOOLCHAIN_FILE})
+  set(CMAKE_TOOLCHAIN_FILE ${CMAKE_CURRENT_LIST_DIR}/cmake/zig.cmake)
+endif()
+set(CMAKE_BUILD_TYPE Release CACHE STRING "")
+set(CMAKE_CXX_FLAGS_RELEASE "-DNDEBUG" CACHE STRING "")
+project(ulna LANGUAGES C CXX)
+
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+include_directories(${PROJECT_SOURCE_DIR})
+add_compile_options(
+  -O2 -std=c++20 -fno-exceptions -fno-rtti -fno-threadsafe-statics -ffp-contract=off -fno-math-errno
+  -fno-strict-aliasing -fvisibility=hidden -ffunction-sections -fdata-sections
+  -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi $<$<BOOL:${ULNA_WERROR}>:-Werror>
+  $<$<CONFIG:Release>:-g0>)
+
+# Each tier's instruction set. zig names Arm features through -mcpu and rejects -march.
+set(tiers portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  list(APPEND tiers avx2 avx512)
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mavx512vbmi)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  list(APPEND tiers neon dotprod i8mm)
+  set(arm_base $<IF:$<BOOL:${ULNA_ZIG}>,-mcpu=generic,-march=armv8.2-a>)
+  set(dotprod_flags ${arm_base}+dotprod)
+  set(i8mm_flags ${arm_base}+dotprod+i8mm)
+endif()
+
+file(GLOB common_sources CONFIGURE_DEPENDS native/runtime/*.cc delegate/*.cc)
+file(GLOB kernel_sources CONFIGURE_DEPENDS native/kernels/*.cc)
+add_library(ulna SHARED ${common_sources})
+foreach(tier IN LISTS tiers)
+  if(NOT kernel_sources)
+    break()
+  endif()
+  string(TOUPPER ${tier} upper)
+  add_library(kernels_${tier} OBJECT ${kernel_sources})
+  target_compile_definitions(kernels_${tier} PRIVATE ULNA_TIER=${tier} ULNA_TIER_${upper}_BUILD)
+  target_compile_options(kernels_${tier} PRIVATE ${${tier}_flags})
+  target_sources(ulna PRIVATE $<TARGET_OBJECTS:kernels_${tier}>)
+endforeach()
+
+# Linking as C keeps the C++ runtime out; a use of it fails here rather than on a device.
+set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")
+set(CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES "")
+set_target_properties(ulna PROPERTIES LINKER_LANGUAGE C LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_libraries(ulna PRIVATE m ${CMAKE_DL_LIBS} -pthread)
+target_link_options(ulna PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--gc-sections
+  $<$<BOOL:${ULNA_ZIG}>:LINKER:-z,defs> $<$<CONFIG:Release>:LINKER:-S>)
+
+if(SKBUILD)
+  file(GLOB headers CONFIGURE_DEPENDS schemas/*.h)
+  add_custom_command(
+    OUTPUT _cdefs.py
+    COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/cmake/generate_cdefs.py _cdefs.py ${headers}
+    DEPENDS cmake/generate_cdefs.py ${headers})
+  add_custom_target(cdefs ALL DEPENDS _cdefs.py)
+  install(FILES ${PROJECT_BINARY_DIR}/_cdefs.py DESTINATION ulna)
+  install(TARGETS ulna DESTINATION ulna)
+else()
+  install(TARGETS ulna DESTINATION .)
+endif()

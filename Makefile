@@ -1,0 +1,43 @@
+# Every target sets up what it needs, given Python 3.10+ and make.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+BUILD := build/$(notdir $(VENV))
+NATIVE_SOURCES = $(shell find delegate native schemas tests -name '*.cc' -o -name '*.[ch]')
+export PATH := $(BIN):$(PATH)
+
+.PHONY: build demo test lint format clean
+
+build: $(BUILD)/installed
+	@flock $(BUILD) $(BIN)/cmake --build $(BUILD)
+	@flock $(BUILD) $(BIN)/cmake --install $(BUILD) --prefix $(VENV)/lib/python3*/site-packages >/dev/null
+
+demo: build
+	$(BIN)/ulna bench
+
+test: build
+	$(BIN)/pytest -n auto $(PYTEST_FLAGS)
+
+lint: $(BUILD)/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
+
+format: $(BUILD)/installed
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(NATIVE_SOURCES)
+
+clean:
+	rm -rf build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# The build tools live in the environment rather than in pip's temporary one, so that later builds are incremental.
+$(BUILD)/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q scikit-build-core cffi cmake ninja $(shell grep -om1 'ziglang==[0-9.]*' $<)
+	$(BIN)/python -m pip install -q --no-build-isolation -e '.[dev]' \
+	  --config-settings=build-dir=$(BUILD) --config-settings=cmake.define.ULNA_WERROR=$(or $(WERROR),OFF)
+	touch $@

@@ -1,0 +1,1 @@
+"""Ulna: a TFLite delegate that compiles whole subgraphs."""

@@ -1,0 +1,4 @@
+# The module itself is generated from schemas/*.h by cmake/generate_cdefs.py.
+from typing import Any
+
+ffi: Any
