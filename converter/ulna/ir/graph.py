@@ -20,6 +20,10 @@ class Layer:
     # The place in the model's subgraph.
     index: int | None = None
     intermediates: list[Tensor] = field(default_factory=list, repr=False)
+    # What a model file says beyond the options, kept so that a stand-in can be written out again.
+    version: int | None = field(default=None, repr=False)
+    options_table: str = field(default="", repr=False)
+    custom_options: bytes | None = field(default=None, repr=False)
 
     @property
     def name(self) -> str:

@@ -83,6 +83,8 @@ class Tensor:
     sparsity: Sparsity | None = field(default=None, repr=False)
     is_variable: bool = False
     shape_signature: Shape | None = None
+    # The schema's number for a type that is OTHER to us, kept so that the tensor can be written out again.
+    other_type: int | None = field(default=None, repr=False)
     producer: Layer | None = field(default=None, repr=False)
     consumers: list[Layer] = field(default_factory=list, repr=False)
     values_were_read: bool = field(default=False, repr=False)

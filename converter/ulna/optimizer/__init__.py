@@ -1,0 +1,1 @@
+"""Passes over a graph: shape inference, partitioning and rewrites."""

@@ -1,0 +1,34 @@
+"""What the reader and the writer share: LiteRT's generated schema, and our names for its parts."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from typing import Any
+
+from ulna.ir import DType
+
+# It ships without type information.
+schema: Any = importlib.import_module("ai_edge_litert.schema_py_generated")
+
+FILE_IDENTIFIER = b"TFL3"
+SCHEMA_VERSION = 3
+
+
+def enum_names(enum: type) -> dict[int, str]:
+    return {value: name for name, value in vars(enum).items() if not name.startswith("_")}
+
+
+FILE_TYPES: dict[int, DType] = {
+    getattr(schema.TensorType, dtype.name): dtype for dtype in DType if dtype is not DType.OTHER
+}
+FILE_TYPE_CODES = {dtype: code for code, dtype in FILE_TYPES.items()}
+
+
+def attribute_name(field: str) -> str:
+    """The object API's name for a field of the schema."""
+    return re.sub(r"_(.)", lambda match: match[1].upper(), field)
+
+
+def field_name(attribute: str) -> str:
+    return re.sub(r"[A-Z]", lambda match: "_" + match[0].lower(), attribute)
