@@ -1,0 +1,109 @@
+// Each primitive in plain vector C++. A tier's header overloads those for which it has an instruction.
+#pragma once
+#include "native/isa/types.h"
+
+namespace ulna::ULNA_TIER {
+
+// Where either is NaN, x86 gives `b` and Arm gives NaN. So pass data as `b` and bounds as `a`.
+template <class V>
+ULNA_INLINE V min(V a, V b) {
+  return a < b ? a : b;
+}
+
+template <class V>
+ULNA_INLINE V max(V a, V b) {
+  return a > b ? a : b;
+}
+
+template <class V>
+ULNA_INLINE V multiply_add(V a, V b, V c) {
+  return a * b + c;
+}
+
+template <class V>
+ULNA_INLINE V reciprocal(V x) {
+  return 1.0f / x;
+}
+
+template <class V>
+ULNA_INLINE V square_root(V x) {
+  for (int i = 0; i < kLanes; i++) x[i] = __builtin_sqrtf(x[i]);
+  return x;
+}
+
+// Ties go to the even number.
+template <class V>
+ULNA_INLINE V round_even(V x) {
+  const Words sign = as<Words>(x) & 0x80000000u;
+  const V magnitude = as<V>(as<Words>(x) ^ sign);
+  return magnitude < 0x1p23f ? as<V>(as<Words>(magnitude + 0x1p23f - 0x1p23f) | sign) : x;
+}
+
+// Rounds to even. Right for results of up to 16 bits, and beyond them on the negative side.
+template <class V>
+ULNA_INLINE Ints round_to_int(V x) {
+  return as<Ints>(min(max(x, splat<V>(-0x1p21f)), splat<V>(0x1p21f)) + 0x1.8p23f) - 0x4b400000;
+}
+
+// x * 2^n for whole n between -126 and 127.
+template <class V>
+ULNA_INLINE V scale_by_power(V x, V n) {
+  return x * as<V>(as<Words>(n + (0x1.8p23f + 127)) << 23);
+}
+
+template <class V>
+ULNA_INLINE Floats from_half(V halves) {
+  const Words bits = __builtin_convertvector(halves, Words);
+  const Words magnitude = (bits & 0x7fff) << 13;
+  const Words subnormal = as<Words>(as<Floats>(magnitude + (113u << 23)) - 0x1p-14f);
+  const Words normal = magnitude >= (31u << 23) ? magnitude | 0x7f800000u : magnitude + (112u << 23);
+  return as<Floats>((magnitude < (1u << 23) ? subnormal : normal) | (bits & 0x8000) << 16);
+}
+
+// Four vectors as one of bytes, in order, saturated.
+template <class Byte, class V>
+ULNA_INLINE Bytes narrow(Tag<Byte>, V a, V b, V c, V d) {
+  constexpr int kLow = kSame<Byte, int8_t> ? -128 : 0;
+  const V parts[] = {a, b, c, d};
+  Vector<uint8_t> quarters[4];
+  for (int i = 0; i < 4; i++) {
+    quarters[i] = __builtin_convertvector(min(splat<V>(kLow + 255), max(splat<V>(kLow), parts[i])), Vector<uint8_t>);
+  }
+  return load<Bytes>(quarters);
+}
+
+// Copies fewer than 2 * kLargest bytes without a call.
+template <int kLargest>
+ULNA_INLINE void copy_few(char* to, const char* from, size_t size) {
+  if (size >= kLargest) {
+    __builtin_memcpy(to, from, kLargest);
+    __builtin_memcpy(to + size - kLargest, from + size - kLargest, kLargest);
+  } else if constexpr (kLargest > 1) {
+    copy_few<kLargest / 2>(to, from, size);
+  }
+}
+
+// The first `size` bytes of a vector. The rest is zero, and its memory is not touched.
+template <class V>
+ULNA_INLINE V load_first(Tag<V>, const void* from, size_t size) {
+  if (size >= sizeof(V)) return load<V>(from);
+  V value = {};
+  copy_few<sizeof(V) / 2>(reinterpret_cast<char*>(&value), static_cast<const char*>(from), size);
+  return value;
+}
+
+template <class V>
+ULNA_INLINE void store_first(void* to, V value, size_t size) {
+  if (size >= sizeof(V)) return store(to, value);
+  copy_few<sizeof(V) / 2>(static_cast<char*>(to), reinterpret_cast<const char*>(&value), size);
+}
+
+struct BytewiseTable {
+  const uint8_t* entries;
+  explicit BytewiseTable(const void* table) : entries(static_cast<const uint8_t*>(table)) {}
+  ULNA_INLINE void apply(char* to, const char* from, size_t size) const {
+    for (size_t i = 0; i < size; i++) to[i] = static_cast<char>(entries[static_cast<uint8_t>(from[i])]);
+  }
+};
+
+}  // namespace ulna::ULNA_TIER

@@ -1,0 +1,121 @@
+// Transcendental functions on vectors, good to a few parts in ten million.
+#pragma once
+#include "native/isa/vector.h"
+
+namespace ulna::ULNA_TIER {
+
+inline constexpr float kInfinity = __builtin_inff();
+
+ULNA_INLINE Floats floats(float x) { return splat<Floats>(x); }
+ULNA_INLINE Floats magnitude(Floats x) { return as<Floats>(as<Words>(x) & 0x7fffffffu); }
+ULNA_INLINE Floats with_sign_of(Floats sign, Floats x) {
+  return as<Floats>(as<Words>(x) | (as<Words>(sign) & 1u << 31));
+}
+
+ULNA_INLINE Floats round_down(Floats x) {
+  const Floats nearest = round_even(x);
+  return nearest > x ? nearest - 1.0f : nearest;
+}
+
+ULNA_INLINE Floats truncate(Floats x) { return with_sign_of(x, round_down(magnitude(x))); }
+
+// Nudging by the last bit moves ties, and nothing else below 2^22, across the boundary.
+ULNA_INLINE Floats round_away(Floats x) { return round_even(as<Floats>(as<Words>(x) | 1u)); }
+
+// Coefficients from the constant term up.
+template <class... Rest>
+ULNA_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return floats(first);
+  } else {
+    return multiply_add(polynomial(x, rest...), x, floats(first));
+  }
+}
+
+// e^x = 2^power * (1 + excess)
+struct Exponential {
+  Floats power, excess;
+  ULNA_INLINE explicit Exponential(Floats x) {
+    power = multiply_add(x, floats(1.44269504f), floats(0x1.8p23f)) - 0x1.8p23f;
+    const Floats rest = multiply_add(power, floats(2.12194440e-4f), multiply_add(power, floats(-0.693359375f), x));
+    excess = rest * polynomial(rest, 0.9999997f, 0.4999915f, 0.1666765f, 0.04189797f, 0.00828929f);
+  }
+};
+
+// For x between -87 and 88.
+ULNA_INLINE Floats bounded_exp(Floats x) {
+  const Exponential e(x);
+  return scale_by_power(e.excess + 1.0f, e.power);
+}
+
+// For x up to 88. Results too small for a normal float are zero.
+ULNA_INLINE Floats vanishing_exp(Floats x) { return x < -87.0f ? Floats{} : bounded_exp(x); }
+
+ULNA_INLINE Floats exp(Floats x) {
+  const Exponential e(min(floats(89), x));
+  const Floats half = round_even(e.power * 0.5f);
+  return x < -87.3f ? Floats{} : scale_by_power(scale_by_power(e.excess + 1.0f, half), e.power - half);
+}
+
+// e^x - 1 for x up to zero, with its relative error small near zero too.
+ULNA_INLINE Floats exp_minus_one(Floats x) {
+  const Exponential e(max(floats(-20), x));
+  const Floats scale = scale_by_power(floats(1), e.power);
+  return multiply_add(e.excess, scale, scale - 1.0f);
+}
+
+ULNA_INLINE Floats logistic(Floats x) { return reciprocal(1.0f + bounded_exp(clamp(-x, floats(-87), floats(87)))); }
+
+ULNA_INLINE Floats tanh(Floats x) {
+  const Floats e = exp_minus_one(-2.0f * magnitude(x));
+  return with_sign_of(x, magnitude(e * reciprocal(e + 2.0f)));
+}
+
+// x times the normal distribution, whose tail is formula 7.1.26 of Abramowitz and Stegun.
+ULNA_INLINE Floats gelu(Floats x) {
+  const Floats distance = min(floats(13), magnitude(x));
+  const Floats t = reciprocal(multiply_add(distance, floats(0.23164189f), floats(1)));
+  const Floats series = t * polynomial(t, 0.127414796f, -0.142248368f, 0.710706871f, -0.726576013f, 0.530702714f);
+  return multiply_add(-distance * series, bounded_exp(-0.5f * distance * distance), max(Floats{}, x));
+}
+
+ULNA_INLINE Floats log(Floats x) {
+  // The mantissa is centred on one, where the series of 2 atanh((m - 1) / (m + 1)) is short.
+  const Ints exponent = as<Ints>(as<Words>(x) - 0x3f3504f3u) >> 23;
+  const Floats mantissa = as<Floats>(as<Words>(x) - (as<Words>(exponent) << 23));
+  const Floats s = (mantissa - 1.0f) / (mantissa + 1.0f);
+  const Floats series = s * polynomial(s * s, 2.0f, 2.0f / 3, 2.0f / 5, 2.0f / 7, 2.0f / 9);
+  const Floats finite = multiply_add(to_floats(exponent), floats(0.693147181f), series);
+  const Floats special = x == 0.0f ? floats(-kInfinity) : x < 0.0f ? floats(__builtin_nanf("")) : x;
+  return x > 0.0f && x < kInfinity ? finite : special;
+}
+
+// sin(x + quarter_turns * pi / 2). Half turns are taken off in double precision, for large x.
+ULNA_INLINE Floats sine(Floats x, double quarter_turns) {
+  using Doubles = Vector<double>;
+  const Doubles wide = __builtin_convertvector(x, Doubles);
+  const Doubles shifted = wide * 0.3183098861837907 + quarter_turns / 2 + 0x1.8p52;
+  const Doubles turns = shifted - 0x1.8p52 - quarter_turns / 2;
+  const Doubles rest = wide - turns * 3.141592502593994 - turns * 1.5099579909783765e-7;
+  const Floats r = clamp(__builtin_convertvector(rest, Floats), floats(-1.571f), floats(1.571f));
+  const Floats y = r * polynomial(r * r, 1.0f, -1.0f / 6, 1.0f / 120, -1.0f / 5040, 1.0f / 362880, -1.0f / 39916800);
+  return as<Floats>(as<Words>(y) ^ __builtin_convertvector(__builtin_bit_cast(Vector<uint64_t>, shifted), Words) << 31);
+}
+
+// The remainder with the divisor's sign. Double precision keeps it exact for quotients of up to 2^29.
+ULNA_INLINE Floats floor_modulo(Floats x, Floats divisor) {
+  using Doubles = Vector<double>;
+  const Doubles a = __builtin_convertvector(x, Doubles), b = __builtin_convertvector(divisor, Doubles);
+  const Floats rest = __builtin_convertvector(a - (a / b + 0x1.8p52 - 0x1.8p52) * b, Floats);
+  return rest != 0.0f && (rest < 0.0f) != (divisor < 0.0f) ? rest + divisor : rest;
+}
+
+ULNA_INLINE Floats power(Floats base, Floats exponent) {
+  const Floats size = exp(exponent * log(magnitude(base)));
+  const Ints whole = round_even(exponent) == exponent;
+  const Ints odd = whole & (round_even(exponent * 0.5f) != exponent * 0.5f);
+  const Floats result = base < 0.0f && !whole ? floats(__builtin_nanf("")) : odd ? with_sign_of(base, size) : size;
+  return exponent == 0.0f || base == 1.0f ? floats(1) : result;
+}
+
+}  // namespace ulna::ULNA_TIER

@@ -1,0 +1,115 @@
+// What the kernels of convolutions and matrix products touch.
+#include "native/runtime/bounds.h"
+
+namespace ulna::check {
+namespace {
+
+// The elements in a lane, or zero for an arithmetic that the tier lacks.
+int64_t depth_of(const Tier& tier, int64_t arithmetic) {
+  if (arithmetic == ULNA_ARITHMETIC_INTEGER) return tier.dot_depth;
+  return arithmetic == ULNA_ARITHMETIC_FLOAT || (arithmetic == ULNA_ARITHMETIC_HALF_WEIGHTS && tier.has_half);
+}
+
+unsigned inputs_of(int64_t depth) { return depth == 1 ? kFloat : depth == 2 ? kInt16 : kByte; }
+
+Reach repeated(Reach unit, int64_t count) { return unit.times(count, unit.high); }
+
+Reach packed(const Bounds& b, int64_t arithmetic, int64_t height, int64_t width, int64_t run) {
+  const int64_t depth = depth_of(b.tier, arithmetic), lanes = b.tier.lanes;
+  if (!depth || run < 1 || run > INT32_MAX) return {0, 0, false};
+  const Reach row = Reach::bytes(lanes * (arithmetic == ULNA_ARITHMETIC_HALF_WEIGHTS ? 2 : 4));
+  Reach vector = repeated(repeated(repeated(row, (run + depth - 1) / depth), width), height);
+  vector.high += ULNA_PANEL_HEADER_ROWS * 4 * lanes;
+  return repeated(vector, (b.step.channels + lanes - 1) / lanes);
+}
+
+const UlnaWinograd* winograd(Bounds& b, int operands, int points) {
+  const auto* p = b.parameters<UlnaWinograd>(operands);
+  if (!p || !b.require(p->tile == 2 || p->tile == 4)) return nullptr;
+  b.touch(points, kFloat, b.dense(points).times((p->tile + 2) * (p->tile + 2), p->point_stride));
+  return p;
+}
+
+}  // namespace
+
+void convolve(Bounds& b) {
+  const auto* p = b.parameters<UlnaConvolve>(5);
+  if (!p || !b.between(p->panel_vectors, 1, 4) || !b.between(p->run, 1, INT32_MAX)) return;
+  const int64_t depth = depth_of(b.tier, p->arithmetic), panel = p->panel_vectors * b.tier.lanes;
+  if (!b.require(depth)) return;
+  b.require(!b.splits_channels() || (b.step.begin == 0 && b.step.end == panel && b.step.advance == panel));
+  b.touch(0, kFloat | kByte, b.dense(0));
+  b.touch(1, inputs_of(depth), b.dense(1, (p->run + depth - 1) / depth * depth).over(p->taps));
+  b.touch_fixed(2, kAnyType, packed(b, p->arithmetic, p->taps.height, p->taps.width, p->run));
+  if (b.present(3)) b.touch(3, kFloat, b.dense(3));
+  if (b.present(4)) b.touch(4, kInt32, Reach::bytes(8));
+}
+
+void depthwise(Bounds& b) {
+  const auto* p = b.parameters<UlnaConvolve>(3);
+  if (!p) return;
+  const bool integer = p->arithmetic == ULNA_ARITHMETIC_INTEGER;
+  if (!b.require(integer ? b.tier.dot_depth == 4 : p->arithmetic == ULNA_ARITHMETIC_FLOAT)) return;
+  b.touch(0, integer ? kByte : kFloat | kByte, b.dense(0));
+  b.touch(1, integer ? kByte : kFloat, b.dense(1).over(p->taps));
+  b.touch_fixed(2, kAnyType, packed(b, p->arithmetic, 1, p->taps.width, p->taps.height));
+  const int64_t column = b.stride(1, ULNA_COLUMN_AXIS), tap = p->taps.column_stride,
+                pitch = column < tap ? column : tap;
+  if (!integer || !b.between(p->taps.height, 1, kMaxDepthwiseTaps) || !b.between(p->taps.width, 1, kMaxDepthwiseTaps) ||
+      !b.require(pitch > 0 && column % pitch == 0 && tap % pitch == 0)) {
+    return;
+  }
+  b.require(column / pitch < kMaxDepthwiseSpan && tap / pitch < kMaxDepthwiseSpan &&
+            (p->taps.width - 1) * (tap / pitch) < kMaxDepthwiseSpan);
+}
+
+void pack(Bounds& b) {
+  const auto* p = b.parameters<UlnaPack>(5);
+  if (!p || !b.between(p->panel_vectors, 1, 4) || !b.between(p->weight_zero, -255, 255)) return;
+  b.require(b.stride(1, ULNA_CHANNEL_AXIS) == b.element(1) || p->element_stride == b.element(1));
+  b.touch_rows(0, kAnyType, packed(b, p->arithmetic, 1, p->taps, p->run));
+  b.touch_rows(1, p->arithmetic == ULNA_ARITHMETIC_INTEGER ? kByte : kByte | kFloat | kHalf,
+               b.channels(1).times(p->run, p->element_stride).times(p->taps, p->tap_stride));
+  for (int i = 2; i < 5; i++) {
+    if (b.present(i)) b.touch_rows(i, kAnyType, b.stride(i, ULNA_CHANNEL_AXIS) ? b.dense(i) : b.channels(i));
+  }
+}
+
+void window_sums(Bounds& b) {
+  const auto* p = b.parameters<UlnaWindowSums>(2);
+  if (!p) return;
+  b.touch(0, kInt32, Reach::bytes(8));
+  b.touch(1, kByte, b.dense(1).over(p->taps));
+}
+
+void quantize_rows(Bounds& b) {
+  if (!b.parameters<UlnaQuantizeRows>(3)) return;
+  b.touch(0, kByte | kInt16 | kFloat, b.dense(0));
+  b.touch(1, kFloat, b.dense(1));
+  b.touch(2, kInt32, Reach::bytes(8));
+  b.writes(2);
+}
+
+void winograd_input(Bounds& b) {
+  if (const auto* p = winograd(b, 2, 0)) {
+    b.touch(1, kFloat, b.dense(1).over({p->tile + 2, p->tile + 2, p->pixel_row, p->pixel_column}));
+  }
+}
+
+void winograd_output(Bounds& b) {
+  const auto* p = winograd(b, 4, 1);
+  if (!p) return;
+  const auto touch_image = [&](int operand, int64_t row, int64_t column) {
+    const Reach image = b.dense(operand).over({p->height, p->width, row, column});
+    if (!b.require(image.valid && b.stride(operand, ULNA_ROW_AXIS) == p->tile * row &&
+                   b.stride(operand, ULNA_COLUMN_AXIS) == p->tile * column)) {
+      return;
+    }
+    b.touch_rows(operand, kFloat, b.dense(operand).over({p->tile, p->width, row, column}), &image);
+  };
+  touch_image(0, p->pixel_row, p->pixel_column);
+  if (b.present(2)) b.touch_fixed(2, kFloat, b.dense(2));
+  if (b.present(3)) touch_image(3, p->residual_row, p->residual_column);
+}
+
+}  // namespace ulna::check

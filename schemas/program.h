@@ -1,0 +1,227 @@
+// The program format. cffi reads this file too, without its preprocessor lines.
+//
+// A program is a run of zigzag varints that spells, field by field, one UlnaHeader and then its buffers, stages, steps,
+// operands and parameters. The embedded bytes follow. Each stage owns the next steps, and each step the next operands
+// and parameters. Offsets and strides count bytes. A float is stored as its 32 bits.
+#pragma once
+#include <stdint.h>
+
+// Raise this on any change to the format, to what a kernel does with its operands, or to how weights are packed.
+enum { ULNA_FORMAT_VERSION = 1 };
+
+// An operand has three outer axes, which the executor walks, then rows, columns and channels, which kernels walk.
+enum { ULNA_OUTER_AXES = 3, ULNA_ROW_AXIS = 3, ULNA_COLUMN_AXIS = 4, ULNA_CHANNEL_AXIS = 5, ULNA_AXES = 6 };
+enum { ULNA_MAX_OPERANDS = 12, ULNA_MAX_STAGE_STEPS = 32, ULNA_TEMPORARIES = 12, ULNA_ALIGNMENT = 64 };
+
+typedef enum UlnaType {
+  ULNA_TYPE_FLOAT32,
+  ULNA_TYPE_FLOAT16,
+  ULNA_TYPE_INT64,
+  ULNA_TYPE_INT32,
+  ULNA_TYPE_INT16,
+  ULNA_TYPE_INT8,
+  ULNA_TYPE_UINT8,
+  ULNA_TYPE_COUNT
+} UlnaType;
+
+typedef struct UlnaHeader {
+  int64_t version, tier;
+  int64_t buffers, stages, steps, operands, parameters;
+  int64_t load_stages;  // The first stages run once, at load. Each has one step.
+  int64_t tensors;      // Inputs and outputs.
+  int64_t arena_bytes, scratch_bytes, embedded_bytes;
+} UlnaHeader;
+
+typedef enum UlnaBufferKind {
+  ULNA_BUFFER_NONE,      // Stands for an operand that is left out.
+  ULNA_BUFFER_INPUT,     // The tensor at `place` in a run's list.
+  ULNA_BUFFER_OUTPUT,    // The same, and writable.
+  ULNA_BUFFER_MODEL,     // The array `part` of the model's tensor `place`.
+  ULNA_BUFFER_EMBEDDED,  // At `place` in the program's own bytes.
+  ULNA_BUFFER_PACKED,    // Written at load, and shared by programs that make it in the same way.
+  ULNA_BUFFER_PASSING,   // Written and read at load, then freed.
+  ULNA_BUFFER_ARENA,     // At `place` in the runtime's working memory.
+  ULNA_BUFFER_WINDOW,    // At `place` in a thread's scratch memory: a part that slides over a tensor, band by band.
+  ULNA_BUFFER_VARIABLE,  // The resource variable whose name hashes to `place`.
+  ULNA_BUFFER_KIND_COUNT
+} UlnaBufferKind;
+
+typedef struct UlnaBuffer {
+  int64_t kind, size, place, part;
+  // In band i a window begins at its tensor's byte `origin + i * advance`. The next band needs its last `keep` bytes.
+  int64_t origin, advance, keep;
+} UlnaBuffer;
+
+typedef enum UlnaBandAxis { ULNA_BANDS_OF_ROWS, ULNA_BANDS_OF_CHANNELS } UlnaBandAxis;
+
+// Steps that run band by band, for each index of the outer axes. A stage ends before the next begins.
+typedef struct UlnaStage {
+  int64_t steps, axis;
+  int64_t outer[ULNA_OUTER_AXES];
+  int64_t bands;
+  int64_t merge;  // The most bands that one call of a kernel covers.
+  int64_t grain;  // The same where threads share the stage. Zero keeps it on one thread, in order.
+} UlnaStage;
+
+typedef struct UlnaStep {
+  int64_t kernel;
+  int64_t rows, columns, channels;
+  // Band i needs this step's `begin + i * advance` up to `end + i * advance`, as far as those exist.
+  int64_t begin, end, advance;
+  int64_t operands, parameters;
+} UlnaStep;
+
+// A step writes its first operand.
+typedef struct UlnaOperand {
+  int64_t buffer, type, offset;
+  int64_t strides[ULNA_AXES];
+} UlnaOperand;
+
+// Each kernel's operands, in order, with its parameters.
+typedef enum UlnaKernel {
+  ULNA_KERNEL_CONVOLVE,         // output, input, packed weights, [residual], [row terms]: UlnaConvolve
+  ULNA_KERNEL_DEPTHWISE,        // output, input, packed weights: UlnaConvolve
+  ULNA_KERNEL_PACK,             // packed weights, weights, [bias], [scales], [extra]: UlnaPack
+  ULNA_KERNEL_WINDOW_SUMS,      // row terms, input: UlnaWindowSums
+  ULNA_KERNEL_QUANTIZE_ROWS,    // output, input, row terms (written): UlnaQuantizeRows
+  ULNA_KERNEL_WINOGRAD_INPUT,   // transformed tiles, input: UlnaWinograd
+  ULNA_KERNEL_WINOGRAD_OUTPUT,  // output, products, [bias], [residual]: UlnaWinograd
+  ULNA_KERNEL_ELEMENTWISE,      // output, inputs...: the UlnaType to compute in, then UlnaInstructions
+  ULNA_KERNEL_LOOKUP,           // output, input, table of 256 bytes
+  ULNA_KERNEL_POOL,             // output, input: UlnaPool
+  ULNA_KERNEL_REDUCE,           // output, input: UlnaReduce
+  ULNA_KERNEL_SOFTMAX,          // output, input: UlnaSoftmax
+  ULNA_KERNEL_COPY,             // output, input
+  ULNA_KERNEL_BORDER,           // output: UlnaBorder
+  ULNA_KERNEL_COUNT
+} UlnaKernel;
+
+// The places that one output reads, counted from its own place in the input.
+typedef struct UlnaTaps {
+  int64_t height, width, row_stride, column_stride;
+} UlnaTaps;
+
+typedef enum UlnaArithmetic {
+  ULNA_ARITHMETIC_FLOAT,
+  ULNA_ARITHMETIC_HALF_WEIGHTS,  // Float arithmetic on weights that are kept as float16.
+  ULNA_ARITHMETIC_INTEGER,       // The tier's dot product, of bytes or of 16-bit pairs.
+  ULNA_ARITHMETIC_COUNT
+} UlnaArithmetic;
+
+// Packed weights are panels of up to `panel_vectors` vectors of output channels. A panel starts with these rows of
+// 32-bit lanes. A row of weights follows for each lane's worth of each tap's run.
+typedef enum UlnaPanelRow {
+  ULNA_PANEL_START,  // What the sum starts from.
+  ULNA_PANEL_SCALE,
+  ULNA_PANEL_SUM,    // Of the weights, for inputs whose zero point differs from row to row.
+  ULNA_PANEL_EXTRA,  // The bias of a scaled float output, or else the slope below zero.
+  ULNA_PANEL_HEADER_ROWS
+} UlnaPanelRow;
+
+// Row terms are an int32 and a float32 for each pixel: a term of the sum, and the pixel's scale.
+typedef struct UlnaConvolve {
+  UlnaTaps taps;
+  int64_t run;  // Neighbouring elements that each tap reads. 1 for depthwise.
+  int64_t arithmetic, panel_vectors;
+  int64_t scaled, sloped, clamped;
+  int64_t low, high, output_zero;  // Floats.
+  int64_t weight_zero;             // Depthwise only. A convolution takes it from its row terms.
+} UlnaConvolve;
+
+// Output channels lie along the weights' channel axis. Either they or the elements of a run are neighbours.
+typedef struct UlnaPack {
+  int64_t taps, tap_stride, run, element_stride;
+  int64_t arithmetic, panel_vectors;
+  int64_t input_zero, weight_zero;
+  int64_t multiplier;  // A float that multiplies the scales.
+} UlnaPack;
+
+typedef struct UlnaWindowSums {
+  UlnaTaps taps;
+  int64_t multiplier;
+} UlnaWindowSums;
+
+typedef struct UlnaQuantizeRows {
+  int64_t asymmetric;
+} UlnaQuantizeRows;
+
+// Rows and columns count tiles of `tile` by `tile` outputs. The transformed points of a tile lie `point_stride` apart.
+typedef struct UlnaWinograd {
+  int64_t tile, point_stride;
+  int64_t pixel_row, pixel_column, residual_row, residual_column;  // Strides within a tile.
+  int64_t height, width;                                           // Of the image, in pixels.
+  int64_t low, high;                                               // Floats.
+} UlnaWinograd;
+
+// An elementwise chain works on one running value, x. `a` and `b` are as each operation says.
+typedef enum UlnaOperation {
+  ULNA_OP_LOAD,        // x = operand a
+  ULNA_OP_SAVE,        // temporary a = x
+  ULNA_OP_AFFINE,      // x * a + b
+  ULNA_OP_CLAMP,       // between a and b
+  ULNA_OP_ADD_SCALED,  // x + temporary a * b
+  ULNA_OP_SELECT,      // x ? temporary a : temporary b
+  // x and temporary a; where a is negative, x and the number b.
+  ULNA_OP_MOVE,
+  ULNA_OP_ADD,
+  ULNA_OP_SUB,
+  ULNA_OP_MUL,
+  ULNA_OP_DIV,
+  ULNA_OP_MIN,
+  ULNA_OP_MAX,
+  ULNA_OP_PRELU,
+  ULNA_OP_EQUAL,
+  ULNA_OP_LESS,
+  ULNA_OP_LESS_EQUAL,
+  ULNA_OP_POW,
+  ULNA_OP_FLOOR_DIV,
+  ULNA_OP_FLOOR_MOD,
+  // x alone. From FLOOR on, floats only.
+  ULNA_OP_ABS,
+  ULNA_OP_SQUARE,
+  ULNA_OP_FLOOR,
+  ULNA_OP_ROUND,       // Ties go to the even number.
+  ULNA_OP_ROUND_AWAY,  // Ties go away from zero.
+  ULNA_OP_TRUNCATE,
+  ULNA_OP_SQRT,
+  ULNA_OP_RSQRT,
+  ULNA_OP_EXP,
+  ULNA_OP_LOG,
+  ULNA_OP_SIN,
+  ULNA_OP_COS,
+  ULNA_OP_TANH,
+  ULNA_OP_ELU,
+  ULNA_OP_LOGISTIC,
+  ULNA_OP_SILU,
+  ULNA_OP_HARD_SWISH,
+  ULNA_OP_GELU,
+  ULNA_OP_COUNT
+} UlnaOperation;
+
+// The last x goes to the output. A float becomes an 8-bit or 16-bit integer by rounding and saturating.
+typedef struct UlnaInstruction {
+  int64_t operation, a, b;
+} UlnaInstruction;
+
+typedef enum UlnaReduction { ULNA_REDUCE_SUM, ULNA_REDUCE_PRODUCT, ULNA_REDUCE_MIN, ULNA_REDUCE_MAX } UlnaReduction;
+
+// Reduces over taps, channel by channel. Sums of 8-bit elements are int32; other results keep their type.
+typedef struct UlnaPool {
+  UlnaTaps taps;
+  int64_t reduction;
+} UlnaPool;
+
+// Reduces over channels, with the types of UlnaPool.
+typedef struct UlnaReduce {
+  int64_t reduction;
+} UlnaReduce;
+
+typedef struct UlnaSoftmax {
+  int64_t beta;  // A float.
+  int64_t logarithm;
+} UlnaSoftmax;
+
+// Sets the pixels within these distances of the edges to the element whose bits are `value`.
+typedef struct UlnaBorder {
+  int64_t top, bottom, left, right, value;
+} UlnaBorder;
