@@ -22,7 +22,7 @@ def main(output: str, *headers: str) -> None:
 
     for name in list(pending):
         declare(name)
-    ffi.set_source("ulna._cdefs", None)  # type: ignore[arg-type]
+    ffi.set_source("ulna._cdefs", None)
     ffi.emit_python_code(output)
     Path(output).touch()
 

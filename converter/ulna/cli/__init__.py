@@ -1,0 +1,24 @@
+"""The `ulna` command. Exit status: 0 good, 1 a check failed, 2 bad usage or input."""
+
+from __future__ import annotations
+
+import sys
+
+import typer
+
+from ulna.cli.commands import app
+from ulna.errors import UlnaError
+from ulna.text import printable
+
+
+def main(arguments: list[str] | None = None) -> int:
+    try:
+        return app((sys.argv[1:] if arguments is None else arguments) or ["--help"], "ulna", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        reason = error.format_message()
+    except UlnaError as error:
+        reason = str(error)
+    except MemoryError:
+        reason = "there is not enough memory"
+    print(f"ulna: {printable(reason)}", file=sys.stderr)
+    return 2

@@ -1,0 +1,201 @@
+"""Prints reports. Text from a model is never taken for markup or for control characters."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ulna.text import printable, shape_text
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+    from ulna.tools.bench import Benchmark
+    from ulna.tools.convert import Conversion
+    from ulna.tools.inspect import Summary
+    from ulna.tools.profile import Profile
+    from ulna.tools.run import Run
+    from ulna.tools.verify import Verification
+
+Report = TypeVar("Report", bound="DataclassInstance")
+Blocks = Iterator[str | Table]
+_NAME_WIDTH = 48
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A status line, on a terminal only. It has no spinner, whose thread would disturb timings."""
+    from rich.live import Live
+
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
+        yield lambda text: live.update(Text(f"{printable(text)}..."), refresh=True)
+
+
+def show(report: Report, layout: Callable[[Report], Blocks], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(dataclasses.asdict(report), indent=2))
+        return
+    # In a file or a pipe there is no edge to wrap at.
+    console = Console(width=None if sys.stdout.isatty() else 240)
+    for block in layout(report):
+        console.print(Text(printable(block)) if isinstance(block, str) else block, soft_wrap=isinstance(block, str))
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """A heading that starts with ">" is that of a column of numbers."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, padding=(0, 0, 0, 1))
+    for heading in headings:
+        numeric = heading.startswith(">")
+        table.add_column(heading.lstrip(">"), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    return table
+
+
+def _short(name: str) -> str:
+    # Converters put a layer's own name last.
+    return name if len(name) <= _NAME_WIDTH else "..." + name[3 - _NAME_WIDTH :]
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
+
+
+def _distance(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2e}"
+
+
+def summary(report: Summary) -> Blocks:
+    yield f"{report.model}: {report.programs}"
+    yield _table(
+        ["signature", "", "name", "type", "shape", ">scale", ">zero point"],
+        (
+            (entry.signature or "-", side, tensor.name, tensor.dtype, shape_text(tensor.shape))
+            + (("", "") if tensor.scale is None else (f"{tensor.scale:.6g}", tensor.zero_point))
+            for entry in report.entries
+            for side, tensors in (("input", entry.inputs), ("output", entry.outputs))
+            for tensor in tensors
+        ),
+    )
+    for number, partition in enumerate(report.partitions):
+        yield (
+            f"Partition {number}, in subgraph {partition.subgraph}: {len(partition.nodes)} nodes in "
+            f"{sum(partition.kernels.values())} steps on {report.tier}; arena {_size(partition.arena_bytes)}, "
+            f"weights {_size(partition.weight_bytes)}"
+        )
+        yield f"  operators: {_counts(partition.operators)}"
+        if partition.fused:
+            yield f"  fused or folded away: {_counts(partition.fused)}"
+    if report.fallbacks:
+        yield _table(
+            [">subgraph", ">node", "left to the interpreter", "name", "reason"],
+            ((node.subgraph, node.node, node.operator, _short(node.name), node.reason) for node in report.fallbacks),
+        )
+    macs = f" and {report.delegated_macs / report.macs:.1%} of {report.macs / 1e6:.1f} M MACs" if report.macs else ""
+    yield f"Delegated: {report.delegated_nodes} of {report.nodes} nodes{macs}"
+
+
+def conversion(report: Conversion) -> Blocks:
+    yield from summary(report.summary)
+    if report.output:
+        yield f"Wrote {report.output}, with {_size(report.added_bytes)} of programs for {', '.join(report.tiers)}"
+
+
+def benchmark(report: Benchmark) -> Blocks:
+    yield f"{report.cpu}, tier {report.tier}, LiteRT {report.litert}. Times are medians; pairs are Ulna / XNNPACK."
+    for mean in report.geometric_means:
+        results = [result for result in report.results if result.threads == mean.threads]
+        yield _table(
+            ["model", ">Ulna ms", ">XNNPACK ms", ">speed-up", ">p99 ms", ">start-up ms", ">memory MB"],
+            (
+                (
+                    result.model.removesuffix(".tflite"),
+                    f"{result.ulna.p50_ms:.3f}",
+                    f"{result.xnnpack.p50_ms:.3f}",
+                    f"{result.speedup:.2f}x",
+                    f"{result.ulna.p99_ms:.2f} / {result.xnnpack.p99_ms:.2f}",
+                    f"{result.ulna.startup_ms:.0f} / {result.xnnpack.startup_ms:.0f}",
+                    f"{result.ulna.memory_bytes / 1e6:.1f} / {result.xnnpack.memory_bytes / 1e6:.1f}",
+                )
+                for result in results
+            ),
+        )
+        yield f"Geometric mean at {mean.threads} thread{'s' * (mean.threads > 1)}: {mean.speedup:.2f}x"
+
+
+def outputs(report: Run) -> Blocks:
+    yield from report.notes
+    for output in report.outputs:
+        values = " ".join("not-finite" if value is None else f"{value:.4g}" for value in output.first_values)
+        heading = f"{output.name}: {shape_text(output.shape)} {output.dtype}"
+        yield heading if output.top else f"{heading}, starting {values}"
+        if output.top:
+            yield _table([">class", "label", ">score"], ((c.index, c.label, f"{c.score:.4g}") for c in output.top))
+
+
+def verification(report: Verification) -> Blocks:
+    oracle = "the reference kernels" if report.oracle == "reference" else "XNNPACK, which alone runs this model"
+    yield f"{report.model} on {report.tier}: distances from {oracle}, over {report.runs} inputs"
+    yield _table(
+        ["output", "measure", ">Ulna", ">XNNPACK", ">builtins", ">limit", ""],
+        (
+            (
+                _short(check.name),
+                check.metric,
+                *map(_distance, (check.distance, check.xnnpack_distance, check.builtin_distance, check.limit)),
+                "ok" if check.passed else "FAILED",
+            )
+            for check in report.outputs
+        ),
+    )
+    yield from (f"Warning: {warning}" for warning in report.warnings)
+    if node := report.divergence:
+        yield f"The first node that diverges is {node.node}, {node.operator} {node.name!r}."
+        if node.model:
+            yield f"It is saved as {node.model}, and its inputs as {node.inputs}."
+
+
+def profile(report: Profile, top: int | None) -> Blocks:
+    yield f"{report.model} on {report.cpu}, tier {report.tier}: medians of {report.runs} runs on one thread"
+    steps = sorted(report.steps, key=lambda step: -step.microseconds)[:top] if top else report.steps
+    yield _table(
+        ["layer", "operator", "kernel", ">MMACs", ">µs", ">GMAC/s", ">share"],
+        (
+            (_short(step.layer), step.operator, step.kernel, *_rates(step.macs, step.microseconds, report))
+            for step in steps
+        ),
+    )
+    kernels = defaultdict(list)
+    for step in report.steps:
+        kernels[step.kernel].append((step.macs, step.microseconds))
+    totals = [(sum(spent for _, spent in rows), sum(macs for macs, _ in rows), name) for name, rows in kernels.items()]
+    yield _table(
+        ["kernel", ">steps", ">MMACs", ">µs", ">GMAC/s", ">share"],
+        (
+            (name, len(kernels[name]), *_rates(macs, spent, report))
+            for spent, macs, name in sorted(totals, reverse=True)
+        ),
+    )
+    yield f"One inference: {report.total_microseconds:.1f} µs, {report.outside_microseconds:.1f} of them outside steps"
+
+
+def _rates(macs: int, microseconds: float, report: Profile) -> tuple[str, ...]:
+    work, rate = (f"{macs / 1e6:.2f}", f"{macs / microseconds / 1000:.1f}") if macs else ("", "")
+    return work, f"{microseconds:.1f}", rate, f"{microseconds / report.total_microseconds:.1%}"

@@ -1,0 +1,79 @@
+"""Compiles a model ahead of time, for every tier, and stores the programs in its metadata."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ulna._ffi import lib
+from ulna.backends.native import TIERS
+from ulna.delegate.plan import METADATA_NAME, Variant, write_plan
+from ulna.errors import UlnaError
+from ulna.files import write_atomically
+from ulna.ir import Shape
+from ulna.optimizer.partition import Partition
+from ulna.tflite.metadata import with_metadata
+from ulna.tflite.reader import map_file
+from ulna.tools.inspect import Summary, describe_programs, summarize
+from ulna.tools.recording import Recording
+from ulna.tools.workload import Workload, resize
+
+
+@dataclass(frozen=True)
+class Conversion:
+    # None if the coverage was too low, and so nothing was written.
+    output: str | None
+    tiers: list[str]
+    added_bytes: int
+    summary: Summary
+
+
+def convert(
+    path: Path,
+    output: Path,
+    shapes: Sequence[str] = (),
+    min_coverage: float = 0.0,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Conversion:
+    """The file's own shapes are always stored, since some hosts allocate before they can be resized."""
+    entries = Workload.entry_points(path)
+    shape_sets = resize(entries, shapes)
+    recording = Recording(entries)
+    summary = summarize(entries, recording)
+    if summary.coverage < min_coverage:
+        return Conversion(None, [], 0, summary)
+
+    variants: dict[Partition, dict[tuple[tuple[Shape, ...], str], Variant]] = {
+        partition: {} for partition in recording.plan.partitions
+    }
+    _compile_all_tiers(recording, variants, progress)
+    for resized in shape_sets:
+        _compile_all_tiers(Recording(resized), variants, progress)
+    if not all(variants.values()):
+        raise UlnaError("the model cannot run at the placeholder shapes in its file; give real ones with --shape")
+
+    plan = write_plan(recording.plan.guards, {partition: list(found.values()) for partition, found in variants.items()})
+    write_atomically(output, with_metadata(map_file(path), METADATA_NAME, plan))
+    current = describe_programs(lib.ULNA_PLAN_CURRENT)
+    summary = replace(summary, model=str(output), converted=True, programs_current=True, programs=current)
+    return Conversion(str(output), list(TIERS), len(plan), summary)
+
+
+def _compile_all_tiers(
+    recording: Recording,
+    variants: dict[Partition, dict[tuple[tuple[Shape, ...], str], Variant]],
+    progress: Callable[[str], None],
+) -> None:
+    if recording.plan.partitions.keys() != variants.keys():
+        raise UlnaError("the interpreter partitioned the model in two different ways")
+    for number, (partition, found) in enumerate(variants.items()):
+        host = recording.plan.model.partition(partition)
+        for compiled in recording.compiled(partition):
+            shapes = compiled.variant.input_shapes
+            for tier in TIERS:
+                if (shapes, tier) not in found:
+                    progress(f"compiling partition {number} for {tier}")
+                    found[shapes, tier] = (
+                        compiled if tier == compiled.variant.tier else host.compile(shapes, tier)
+                    ).variant

@@ -1,0 +1,33 @@
+"""What a measurement was taken on."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import platform
+import re
+from pathlib import Path
+
+from ulna._ffi import lib
+from ulna.delegate.plan import TIER_NAMES
+from ulna.errors import UlnaError
+
+
+def current_tier() -> str:
+    if (tier := lib.ulna_best_tier()) == lib.ULNA_TIER_COUNT:
+        raise UlnaError(f"ULNA_ISA names no tier; the tiers are {', '.join(TIER_NAMES)}")
+    return str(TIER_NAMES[tier])
+
+
+def cpu_name() -> str:
+    """Arm kernels give no model name, only a part number for each core."""
+    fields = re.findall(r"^(model name|CPU part)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    names = (value if key == "model name" else f"Arm part {value}" for key, value in fields)
+    return ", ".join(dict.fromkeys(names)) or platform.machine()
+
+
+def private_memory() -> int:
+    """Resident bytes that no file backs, after what is free has gone back to the system."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    return 1024 * int(re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[0])

@@ -1,0 +1,56 @@
+// What stands behind one delegate node: a program for each of the shapes seen last.
+#pragma once
+#include "delegate/log.h"
+#include "delegate/plan.h"
+
+namespace ulna::delegate {
+
+class Partition {
+ public:
+  ~Partition();
+
+  // Loads the plan's first program while its nodes can still be left to the host.
+  UlnaPlanStatus Open(const PartitionPlan& plan, size_t index, TfLiteContext* context, UlnaRuntime* runtime,
+                      const UlnaOptions& options);
+  // Selects the program for the inputs' present shapes and sizes the outputs.
+  TfLiteStatus Prepare();
+  TfLiteStatus Invoke();
+
+  bool StartsAt(const TfLiteContext* context, int32_t node) const {
+    return context_ == context && plan_->nodes[0] == node;
+  }
+
+ private:
+  static constexpr size_t kCachedShapes = 16;
+
+  struct Loaded {
+    UlnaProgram* program = nullptr;
+    Buffer<int32_t> shapes;
+    Ints input_shapes, output_shapes;
+    // 0 while the slot is free.
+    uint64_t last_use = 0;
+  };
+
+  bool CopyNodes();
+  bool InputsHave(Ints shapes) const;
+  UlnaStatus Load(const Variant& variant);
+  TfLiteStatus LoadOrFail(const Variant& variant);
+  TfLiteStatus Select();
+  TfLiteStatus Compile();
+  Text DescribeInputs() const;
+  TfLiteStatus ResizeOutputs();
+
+  const PartitionPlan* plan_ = nullptr;
+  size_t index_ = 0;
+  TfLiteContext* context_ = nullptr;
+  UlnaRuntime* runtime_ = nullptr;
+  const UlnaOptions* options_ = nullptr;
+  Buffer<UlnaNodeCopy> nodes_;
+  Buffer<UlnaBytes> operands_;
+  Loaded cache_[kCachedShapes];
+  Loaded* current_ = nullptr;
+  uint64_t uses_ = 0;
+  uint64_t timed_runs_ = 0, timed_nanoseconds_ = 0;
+};
+
+}  // namespace ulna::delegate
