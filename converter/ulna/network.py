@@ -25,6 +25,7 @@ import numpy.typing as npt
 
 from ulna import ops
 from ulna.errors import ModelError
+from ulna.files import write_atomically
 from ulna.ir import BlockScales, DType, Graph, Layer, Model, Quantization, Signature, Tensor
 from ulna.ops.declaration import describe_types, require
 from ulna.ops.options import Option
@@ -62,15 +63,7 @@ class Network(Graph):
         return b"".join(write_model(self.model, weights_outside))
 
     def save(self, path: str | os.PathLike[str], weights_outside: bool = False) -> None:
-        pieces = write_model(self.model, weights_outside)
-        # A loaded network's weights are views of its file, which must stay whole until they are written.
-        partial = Path(f"{os.fspath(path)}.{os.getpid()}.partial")
-        try:
-            with partial.open("wb") as file:
-                file.writelines(pieces)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_atomically(Path(path), write_model(self.model, weights_outside))
 
     @property
     def index(self) -> int:
@@ -264,7 +257,7 @@ class Network(Graph):
             scale = (quantization or kept) if any(scaled) else None
             require(scale or not (scaled and all(scaled)), "give the output's quantization")
             label = f"{name}_{position}" if name and count > 1 else name
-            layer.outputs.append(self.tensor(shape, element, scale, label))
+            layer.outputs.append(dataclasses.replace(self.tensor(shape, element, name=label), quantization=scale))
 
     def _infer(self, layer: Layer, shape: Sequence[int] | None) -> None:
         known = dataclasses.replace(layer, inputs=[t and self._evaluated.get(t, t) for t in layer.inputs])

@@ -95,10 +95,11 @@ OPERATORS = (
     _pool("L2_POOL_2D", "f32"),
     _pool_3d("AveragePool3D"),
     _pool_3d("MaxPool3D"),
+    # Indices are integers in a float tensor's bits, and count down a window's columns, as XNNPACK has them.
     Operator(
         "MaxPoolingWithArgmax2D",
         "input:4",
-        ["f32 > f32 f32|i32"],
+        ["f32 > f32"],
         lambda layer: [_pool_shape(layer)] * 2,
         "struct",
         (*_WINDOW, NO_ACTIVATION),
@@ -108,7 +109,7 @@ OPERATORS = (
     Operator(
         "MaxUnpooling2D",
         "input:4 indices:4",
-        ["f32 f32|i32 > f32"],
+        ["f32 > f32"],
         _unpool_shape,
         "struct",
         (*_WINDOW, NO_ACTIVATION),

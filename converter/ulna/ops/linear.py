@@ -140,7 +140,7 @@ OPERATORS = (
     Operator(
         "DEPTHWISE_CONV_2D",
         "input:4 filter:4 bias?",
-        _CONVOLUTION_TYPES,
+        [form.replace("i64|i32", "i64") for form in _CONVOLUTION_TYPES],
         _depthwise_shape,
         "DepthwiseConv2D",
         (

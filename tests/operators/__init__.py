@@ -1,0 +1,1 @@
+"""Each operator alone, and small graphs of them, against the reference kernels."""
