@@ -93,6 +93,14 @@ typedef enum UlnaKernel {
   ULNA_KERNEL_SOFTMAX,          // output, input: UlnaSoftmax
   ULNA_KERNEL_COPY,             // output, input
   ULNA_KERNEL_BORDER,           // output: UlnaBorder
+  ULNA_KERNEL_GATHER,           // output, source, indices: UlnaIndexing
+  ULNA_KERNEL_SCATTER,          // output, updates, indices: UlnaIndexing
+  ULNA_KERNEL_DENSIFY,          // output, stored elements, each compressed level's segments and indices: UlnaDensify
+  ULNA_KERNEL_UNPACK_INT4,      // output, bytes that hold two channels each
+  ULNA_KERNEL_ARG_EXTREME,      // output, input: UlnaArgExtreme
+  ULNA_KERNEL_TOP_K,            // indices, input, values (written): UlnaTopK
+  ULNA_KERNEL_CUMSUM,           // output, input: UlnaCumsum
+  ULNA_KERNEL_DETECT,           // boxes; classes, scores, count, workspace (written); encodings, anchors, scores
   ULNA_KERNEL_COUNT
 } UlnaKernel;
 
@@ -225,3 +233,53 @@ typedef struct UlnaSoftmax {
 typedef struct UlnaBorder {
   int64_t top, bottom, left, right, value;
 } UlnaBorder;
+
+enum { ULNA_MAX_INDEX_DEPTH = 8, ULNA_MAX_SPARSE_LEVELS = 8 };
+
+typedef enum UlnaStrayIndex { ULNA_STRAY_IS_ERROR, ULNA_STRAY_IS_CLAMPED, ULNA_STRAY_IS_SKIPPED } UlnaStrayIndex;
+
+// A pixel's `depth` indices, along their operand's channel axis, move its place in a gather's source or a scatter's
+// output. Each must be below its limit.
+typedef struct UlnaIndexing {
+  int64_t depth, limits[ULNA_MAX_INDEX_DEPTH], strides[ULNA_MAX_INDEX_DEPTH];
+  int64_t stray;
+  int64_t adds;  // Scatter only. 1 adds to what is there; 2 does so for booleans.
+} UlnaIndexing;
+
+// One axis of a sparse tensor's traversal. A dense level has no segments.
+typedef struct UlnaSparseLevel {
+  int64_t size, stride;
+  int64_t segments, indices;  // How many there are.
+} UlnaSparseLevel;
+
+// The step is one pixel, whose channels are the whole dense tensor.
+typedef struct UlnaDensify {
+  int64_t stored, depth;
+  UlnaSparseLevel levels[ULNA_MAX_SPARSE_LEVELS];
+} UlnaDensify;
+
+// The number of the first tap that holds the extreme, channel by channel; or, with no taps, of the first such channel.
+typedef struct UlnaArgExtreme {
+  UlnaTaps taps;
+  int64_t least;
+} UlnaArgExtreme;
+
+typedef struct UlnaTopK {
+  int64_t count;
+} UlnaTopK;
+
+// Each channel of a pixel starts a run of `length` elements.
+typedef struct UlnaCumsum {
+  int64_t length, output_stride, input_stride, exclusive;
+} UlnaCumsum;
+
+// Non-maximum suppression. The step is one pixel, with a channel for each box. Its workspace has 2 floats for each box
+// and 4 for each detection.
+typedef struct UlnaDetect {
+  int64_t classes, encoding_stride, score_stride;
+  int64_t detections, classes_per_detection;
+  int64_t per_class;                // Not zero to suppress within each class, and keep this many of each.
+  int64_t score_scale, score_zero;  // Floats, as are the rest.
+  int64_t least_score, most_overlap;
+  int64_t y_scale, x_scale, height_scale, width_scale;
+} UlnaDetect;

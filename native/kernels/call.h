@@ -55,7 +55,15 @@ using Kernel = UlnaStatus(const Call&);
   ROW(REDUCE, reduce, false)                   \
   ROW(SOFTMAX, softmax, false)                 \
   ROW(COPY, copy, false)                       \
-  ROW(BORDER, border, false)
+  ROW(BORDER, border, false)                   \
+  ROW(GATHER, gather, false)                   \
+  ROW(SCATTER, scatter, false)                 \
+  ROW(DENSIFY, densify, false)                 \
+  ROW(UNPACK_INT4, unpack_int4, false)         \
+  ROW(ARG_EXTREME, arg_extreme, false)         \
+  ROW(TOP_K, top_k, false)                     \
+  ROW(CUMSUM, cumsum, false)                   \
+  ROW(DETECT, detect, false)
 
 // The interleaved rows of an integer depthwise window must fit the kernel's stack.
 inline constexpr int kMaxDepthwiseTaps = 8, kMaxDepthwiseSpan = 40;
