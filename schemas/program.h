@@ -130,6 +130,8 @@ typedef enum UlnaPanelRow {
 typedef struct UlnaConvolve {
   UlnaTaps taps;
   int64_t run;  // Neighbouring elements that each tap reads. 1 for depthwise.
+  // Each group has the step's channels and its own panels. Outputs lie `group_channels` elements apart.
+  int64_t groups, group_channels, group_input_stride;
   int64_t arithmetic, panel_vectors;
   int64_t scaled, sloped, clamped;
   int64_t low, high, output_zero;  // Floats.

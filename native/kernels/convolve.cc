@@ -15,7 +15,7 @@ struct Block {
   bool has_residual, has_row_terms;
   // The panel at hand.
   const char* panel;
-  ptrdiff_t channel, last;
+  ptrdiff_t group_input, channel, last;
   char* pixels[kOperands][kBlockPixels + kLanes];
 };
 
@@ -28,7 +28,7 @@ ULNA_INLINE void multiply(Sum (&sums)[kHeight][kWidth], const Block& block, ptrd
     unroll<kWidth>([&](auto v) ULNA_LAMBDA { row[v] = Arithmetic::weights(weights + v * Arithmetic::kWeightBytes); });
     weights += kWidth * Arithmetic::kWeightBytes;
   };
-  ptrdiff_t row_start = 0, rows_left = block.taps.height;
+  ptrdiff_t row_start = block.group_input, rows_left = block.taps.height;
   do {
     ptrdiff_t tap = row_start, columns_left = block.taps.width;
     do {
@@ -146,20 +146,25 @@ void convolve_with(const Call& call, Block& block) {
   const ptrdiff_t lanes_per_run = (p.run + Arithmetic::kDepth - 1) / Arithmetic::kDepth;
   const ptrdiff_t vector_bytes = packed_bytes_per_vector<Arithmetic>(p.taps.height * p.taps.width * lanes_per_run);
   const ptrdiff_t pixels = call.rows * call.columns, end = call.first_channel + call.channels;
+  const ptrdiff_t group_vectors = (call.step->channels + kLanes - 1) / kLanes;
   block.run_bytes = 4 * lanes_per_run;
   for (ptrdiff_t first = 0; first < pixels; first += kBlockPixels) {
     const ptrdiff_t count = min<ptrdiff_t>(kBlockPixels, pixels - first);
     for (int i = 0; i < kOperands; i++) {
       if (i != kWeights && call.operands[i].data) locate(block.pixels[i], call.operands[i], call.columns, first, count);
     }
-    for (block.channel = call.first_channel; block.channel < end; block.channel += p.panel_vectors * kLanes) {
-      const ptrdiff_t channels = min<ptrdiff_t>(p.panel_vectors * kLanes, end - block.channel);
-      const ptrdiff_t vectors = (channels + kLanes - 1) / kLanes;
-      block.panel = call.operands[kWeights].data + block.channel / kLanes * vector_bytes;
-      block.last = channels - (vectors - 1) * kLanes;
-      unroll<4>([&](auto i) ULNA_LAMBDA {
-        if (vectors == i + 1) panel<Arithmetic, i + 1>(block, count);
-      });
+    for (ptrdiff_t group = 0; group < p.groups; group++) {
+      block.group_input = group * p.group_input_stride;
+      for (ptrdiff_t channel = call.first_channel; channel < end; channel += p.panel_vectors * kLanes) {
+        const ptrdiff_t channels = min<ptrdiff_t>(p.panel_vectors * kLanes, end - channel);
+        const ptrdiff_t vectors = (channels + kLanes - 1) / kLanes;
+        block.panel = call.operands[kWeights].data + (group * group_vectors + channel / kLanes) * vector_bytes;
+        block.channel = group * p.group_channels + channel;
+        block.last = channels - (vectors - 1) * kLanes;
+        unroll<4>([&](auto i) ULNA_LAMBDA {
+          if (vectors == i + 1) panel<Arithmetic, i + 1>(block, count);
+        });
+      }
     }
   }
 }

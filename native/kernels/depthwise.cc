@@ -70,6 +70,10 @@ ULNA_INLINE void tile(const Layout& layout, const Strip& strip, ptrdiff_t x) {
   char* next = strip.output + (x - 1) * stride;
   const auto pixel = [&](int) ULNA_LAMBDA { return next += stride; };
   if (kSame<Sum, Floats> && layout.finish.type == ULNA_TYPE_FLOAT32) {
+    if (layout.finish.scaled) {
+      const Floats scale = header_row<Floats, 1>(strip.panel, ULNA_PANEL_SCALE, 0);
+      unroll<kTile>([&](auto i) ULNA_LAMBDA { values[i][0] *= scale; });
+    }
     store_floats(values, layout.finish, strip.panel, strip.count, pixel);
   } else {
     store_bytes(values, layout.finish, strip.panel, strip.count, pixel);

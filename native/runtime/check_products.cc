@@ -36,12 +36,14 @@ void convolve(Bounds& b) {
   const auto* p = b.parameters<UlnaConvolve>(5);
   if (!p || !b.between(p->panel_vectors, 1, 4) || !b.between(p->run, 1, INT32_MAX)) return;
   const int64_t depth = depth_of(b.tier, p->arithmetic), panel = p->panel_vectors * b.tier.lanes;
-  if (!b.require(depth)) return;
+  if (!b.require(depth) || !b.between(p->group_channels, 0, INT32_MAX)) return;
   b.require(!b.splits_channels() || (b.step.begin == 0 && b.step.end == panel && b.step.advance == panel));
-  b.touch(0, kFloat | kByte, b.dense(0));
-  b.touch(1, inputs_of(depth), b.dense(1, (p->run + depth - 1) / depth * depth).over(p->taps));
-  b.touch_fixed(2, kAnyType, packed(b, p->arithmetic, p->taps.height, p->taps.width, p->run));
-  if (b.present(3)) b.touch(3, kFloat, b.dense(3));
+  const auto outputs = [&](int i) { return b.dense(i).times(p->groups, p->group_channels * b.element(i)); };
+  const Reach window = b.dense(1, (p->run + depth - 1) / depth * depth).over(p->taps);
+  b.touch(0, kFloat | kByte, outputs(0));
+  b.touch(1, inputs_of(depth), window.times(p->groups, p->group_input_stride));
+  b.touch_fixed(2, kAnyType, repeated(packed(b, p->arithmetic, p->taps.height, p->taps.width, p->run), p->groups));
+  if (b.present(3)) b.touch(3, kFloat, outputs(3));
   if (b.present(4)) b.touch(4, kInt32, Reach::bytes(8));
 }
 

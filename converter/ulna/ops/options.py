@@ -131,3 +131,17 @@ PADDING = Option("padding", "SAME", ("SAME", "VALID"), first=1)
 STRIDES = positive("stride_w", "stride_h")
 AXIS = Option("axis", 0)
 ASYMMETRIC_INPUTS = Option("asymmetric_quantize_inputs", False)
+
+
+_ACTIVATION_RANGES = {
+    "NONE": (-float("inf"), float("inf")),
+    "RELU": (0.0, float("inf")),
+    "RELU6": (0.0, 6.0),
+    "RELU_N1_TO_1": (-1.0, 1.0),
+    "RELU_0_TO_1": (0.0, 1.0),
+}
+
+
+def activation_range(name: str) -> tuple[float, float]:
+    """The bounds of a fused activation, or of the operator of the same name."""
+    return _ACTIVATION_RANGES[name]

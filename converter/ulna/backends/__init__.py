@@ -1,0 +1,1 @@
+"""Backends, which turn subgraphs into precompiled layers."""

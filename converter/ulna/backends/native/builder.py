@@ -1,0 +1,283 @@
+"""Collects a program's steps. A step that reads only constants runs at load."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ulna.backends.native.chain import Chain
+from ulna.backends.native.expression import Expression, domain_for, stored
+from ulna.backends.native.step import (
+    Axis,
+    Operand,
+    Step,
+    append_joined,
+    divide_axes,
+    joined_axes,
+    operand_sets,
+    parameters,
+)
+from ulna.backends.native.target import Target
+from ulna.backends.native.view import BYTES, ELEMENT_BYTES, FLOATS, INTEGER_RANGES, Buffer, Storage, View
+from ulna.ir import Array, DType, Layer, Shape
+
+Margins = Sequence[tuple[int, int]]
+# A chain that costs more is replaced by a table, even where a table is read byte by byte.
+_CHEAP_CHAIN = 8
+# Constants of up to this many elements are worth keeping a second time, in the type that a chain computes in.
+_SMALL_CONSTANT = 4096
+
+
+class Builder:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.load_steps: list[Step] = []
+        self.steps: list[Step] = []
+        # What the steps are reported under.
+        self.layer: Layer | None = None
+        self._loop: object = None
+        self._embedded: dict[bytes, Buffer] = {}
+
+    def allocate(self, shape: Shape, storage: Storage = FLOATS, constant: bool = False) -> View:
+        """Working memory. If `constant`, every step that writes it must read constants alone."""
+        size = math.prod(shape) * ELEMENT_BYTES[storage.dtype]
+        return View.whole(Buffer("PASSING" if constant else "ARENA", size), storage, shape)
+
+    def embed(self, values: Array, storage: Storage | None = None) -> View:
+        content = values.tobytes()
+        buffer = self._embedded.setdefault(content, Buffer("EMBEDDED", len(content), content=content))
+        return View.whole(buffer, storage or Storage(DType(values.dtype.name)), values.shape)
+
+    def embed_number(self, value: float, dtype: DType) -> View:
+        return self.embed(np.array(value).astype(dtype.value), Storage(dtype))
+
+    @contextlib.contextmanager
+    def loop(self) -> Iterator[None]:
+        """Steps emitted inside run together, for one index of their views' first axis after the other."""
+        self._loop = object()
+        yield
+        self._loop = None
+
+    def emit(
+        self,
+        kernel: str,
+        views: Sequence[View | None],
+        words: Sequence[int] = (),
+        *,
+        lead: int,
+        outer: int = 0,
+        image: bool = False,
+        channels: int | None = None,
+        cycles: float = 1,
+        macs: int = 0,
+        **traits: Any,
+    ) -> None:
+        """Emits a step whose kernel does something for each index of the views' first `lead` axes, its pixels.
+
+        Those axes have the same sizes in all views. Axis `lead` is a view's channels, and later axes cover whatever
+        else the kernel touches. The first `outer` axes never become rows or columns. With `image`, the last two of the
+        leading axes are the rows and columns. `cycles` is for a pixel and vector of channels, and `macs` for an element.
+        `traits` are fields of Step.
+        """
+        present = [view for view in views if view is not None]
+        if 0 in present[0].shape:
+            return
+        fixed = max(outer, self._loop is not None)
+        inner: list[Axis | None]
+        if image:
+            axes = joined_axes(present, 0, lead - 2)
+            inner = [(present[0].shape[i], tuple([view.strides[i] for view in present])) for i in (lead - 2, lead - 1)]
+        else:
+            axes, rest = self._banded(present, joined_axes(present, 0, fixed), joined_axes(present, fixed, lead), 1)
+            inner = [*rest, None, None][:2]
+        if channels is None:
+            channels = present[0].shape[lead] if len(present[0].shape) > lead else 1
+        for extents, operands in operand_sets(present, axes, inner, lead):
+            given = iter(operands)
+            every = [None if view is None else next(given) for view in views]
+            self._add(kernel, (*extents, channels), every, words, cycles, macs, traits)
+
+    def _banded(
+        self, views: Sequence[View], outer: list[Axis], axes: list[Axis], within_row: int
+    ) -> tuple[list[Axis], list[Axis | None]]:
+        """Divides axes into outer ones, and rows followed by at most `within_row` more."""
+        if self._loop is not None:
+            if len(axes) > 1 + within_row:
+                raise ValueError("a step in a loop has too many axes")
+            return outer, [None, *axes] if len(axes) == within_row else list(axes)
+        shape, items = views[0].shape, math.prod([size for size, _ in outer])
+        wishes = [view.buffer.banding for view in views[1:] if view.buffer.banding and view.size * view.element > 256]
+        if len(shape) == 4 and shape[1] > 1 and shape[2] > 1:
+            wishes.append((shape[0], shape[1]))
+        if within_row == 2 and shape:
+            wishes.append((1, math.prod(shape[:-1])))
+        for wished_items, wished_rows in wishes:
+            first = divide_axes(axes, wished_items // items) if wished_items % items == 0 and wished_rows > 1 else None
+            second = first and divide_axes(first[1], wished_rows)
+            if first and second and len(second[0]) == 1 and within_row - 1 <= len(second[1]) <= within_row:
+                return outer + first[0], [*second[0], *second[1]]
+        if within_row == 1 and len(outer) + len(axes) <= 2:
+            return outer + axes[:-1] if outer else [], list(axes[-1:] if outer else axes)
+        if within_row == 2 and len(axes) == 1:
+            # One long axis still needs rows, for threads to share.
+            rows = axes[0][0] // math.gcd(axes[0][0], 2048)
+            pieces = divide_axes(axes, rows) if axes[0][0] // rows >= 256 else None
+            return outer, [*pieces[0], *pieces[1]] if pieces else list(axes)
+        return outer + axes[: -1 - within_row], list(axes[-1 - within_row :])
+
+    def _add(
+        self,
+        kernel: str,
+        extents: Shape,
+        operands: list[Operand | None],
+        words: Sequence[int],
+        cycles: float,
+        macs: int,
+        traits: dict[str, Any],
+    ) -> None:
+        pixels, channels = math.prod(extents[:5]), extents[5]
+        cycles *= pixels * self.target.vectors(channels)
+        step = Step(kernel, extents[:3], *extents[3:5], channels, operands, words, self.layer, cycles, **traits)  # type: ignore[call-arg]
+        step.macs, step.loop = macs * pixels * channels, self._loop
+        assert operands[0] is not None
+        written = operands[0].buffer
+        if written.is_constant:
+            self.load_steps.append(step)
+            return
+        for operand in operands:
+            if operand is not None and operand.buffer.kind == "PASSING":
+                operand.buffer.kind = "PACKED"
+        if kernel != "BORDER":
+            written.banding = (math.prod(step.outer), step.rows)
+        self.steps.append(step)
+
+    def _map(
+        self, kernel: str, views: Sequence[View], words: Sequence[int], cycles: float, table: View | None = None
+    ) -> None:
+        """Emits a step that makes each element of the first view from the same element of the others."""
+        shape = views[0].shape
+        if 0 in shape:
+            return
+        fixed = int(self._loop is not None)
+        axes = joined_axes(views, fixed, len(shape))
+        ordered: list[Axis] = []
+        for axis in sorted(axes, key=lambda axis: -abs(axis[1][0])):
+            append_joined(ordered, *axis)
+        if kernel == "COPY":
+            ordered = _ordered_for_copy(ordered, views[0].element)
+        outer, inner = self._banded(views, joined_axes(views, 0, fixed), ordered, 2)
+        if len(inner) < 3:
+            inner = [None, None, *inner][-3:] if len(inner) == 1 else [*inner[:1], None, *inner[1:], None, None][:3]
+        for extents, operands in operand_sets(views, outer, inner, len(shape)):
+            fixed_operands = [Operand(table.buffer, table.dtype, 0, (0,) * 6, 0, 256)] if table else []
+            self._add(kernel, extents, [*operands, *fixed_operands], words, cycles, 0, {})
+
+    def copy(self, source: View, to: View) -> None:
+        """Moves elements as they are."""
+        source = source.broadcast(to.shape).as_storage(to.storage)
+        if source != to:
+            self._map("COPY", [to, source], (), to.element / 4)
+
+    def store(self, expression: Expression, to: View) -> None:
+        """Writes an expression's numbers. Floats are rounded and saturated for 8-bit and 16-bit integers."""
+        if expression.view is not None and expression.view.dtype is to.dtype:
+            return self.copy(expression.view, to)
+        if not to.buffer.is_constant:
+            expression = self._with_constants_folded(expression)
+        chain, leaves = Chain(expression), expression.leaves
+        by_table = self.target.has_table or chain.cycles > _CHEAP_CHAIN
+        if (
+            len(leaves) == 1
+            and leaves[0].dtype in BYTES
+            and to.dtype in BYTES
+            and by_table
+            and not to.buffer.is_constant
+        ):
+            keys = self.embed(np.arange(256, dtype=np.uint8), leaves[0].storage)
+            table = self.allocate((256,), to.storage, constant=True)
+            with self._outside_loop():
+                self.store(_rounded_as_tflite(expression.with_views({leaves[0]: keys}), to.storage), table)
+            return self._map(
+                "LOOKUP", [to, leaves[0].broadcast(to.shape)], (), 0.5 if self.target.has_table else 8, table
+            )
+        return self._map("ELEMENTWISE", [to, *[leaf.broadcast(to.shape) for leaf in leaves]], chain.words, chain.cycles)
+
+    def evaluate(self, expression: Expression, storage: Storage | None = None, shape: Shape | None = None) -> View:
+        """An expression's numbers in a new buffer."""
+        if shape is None:
+            shape = np.broadcast_shapes(*[leaf.shape for leaf in expression.leaves])
+        result = self.allocate(shape, storage or Storage(expression.domain), expression.is_constant)
+        self.store(expression, result)
+        return result
+
+    def gathered(self, view: View) -> View:
+        """A dense copy."""
+        result = self.allocate(view.shape, view.storage, view.buffer.is_constant)
+        self.copy(view, result)
+        return result
+
+    def reshaped(self, view: View, shape: Shape) -> View:
+        return view.reshaped(shape) or View.whole(self.gathered(view).buffer, view.storage, shape)
+
+    def with_dense_channels(self, view: View) -> View:
+        return view if view.has_dense_channels else self.gathered(view)
+
+    def fill_margins(self, view: View, margins: Margins, value: float) -> None:
+        """Sets the elements within the margins of a view's edges. `value` is as stored."""
+        if view.size == 0:
+            return
+        bits = int.from_bytes(self.embed_number(value, view.dtype).buffer.content, "little", signed=True)
+        margins = list(margins)
+        if len(margins) == 4 and any(margins[1] + margins[2]) and view.has_dense_channels:
+            (top, bottom), (left, right) = margins[1:3]
+            words = parameters("UlnaBorder", top=top, bottom=bottom, left=left, right=right, value=bits)
+            self.emit("BORDER", [view], words, lead=3, image=True, cycles=0.1)
+            view = view.part(1, top, view.shape[1] - top - bottom).part(2, left, view.shape[2] - left - right)
+            margins[1:3] = [(0, 0)] * 2
+        self.copy_to_margins(self.embed_number(value, view.dtype), view, margins)
+
+    def copy_to_margins(self, element: View, view: View, margins: Margins) -> None:
+        for axis, (before, after) in enumerate(margins):
+            if before or after:
+                size = view.shape[axis]
+                self.copy(element, view.part(axis, 0, before))
+                self.copy(element, view.part(axis, size - after, after))
+                view = view.part(axis, before, size - before - after)
+
+    @contextlib.contextmanager
+    def _outside_loop(self) -> Iterator[None]:
+        loop, self._loop = self._loop, None
+        yield
+        self._loop = loop
+
+    def _with_constants_folded(self, node: Expression) -> Expression:
+        """Moves the parts that read only small constants to load time."""
+        if not any(leaf.buffer.is_constant for leaf in node.leaves):
+            return node
+        if node.is_constant and all(leaf.size <= _SMALL_CONSTANT for leaf in node.leaves):
+            if node.view is not None and domain_for(node.view.dtype) is node.view.dtype is node.domain:
+                return node
+            with self._outside_loop():
+                return stored(self.evaluate(node), node.domain)
+        arguments = tuple(self._with_constants_folded(argument) for argument in node.arguments)
+        return Expression(node.operation, node.domain, arguments, node.numbers, node.view)
+
+
+def _rounded_as_tflite(expression: Expression, storage: Storage) -> Expression:
+    if expression.domain is not DType.FLOAT32 or storage.dtype not in INTEGER_RANGES:
+        return expression
+    return expression.affine(1, -storage.zero).apply("ROUND_AWAY").affine(1, storage.zero)
+
+
+def _ordered_for_copy(axes: list[Axis], element: int) -> list[Axis]:
+    """Puts the axis along which the source is dense next to the channels, where the kernel can transpose it."""
+    if len(axes) < 2 or axes[-1][1][1] in (element, 0):
+        return axes
+    dense = [axis for axis in axes[:-1] if axis[1][1] == element]
+    if dense and dense[0][0] >= 4:
+        return [*(axis for axis in axes[:-1] if axis is not dense[0]), dense[0], axes[-1]]
+    return [*axes[:-2], axes[-1], axes[-2]] if axes[-1][0] < min(8, axes[-2][0]) else axes

@@ -1,0 +1,91 @@
+"""Pooling over images."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ulna.backends.native.context import Context, Padding
+from ulna.backends.native.expression import real, stored
+from ulna.backends.native.lower.elementwise import activated
+from ulna.backends.native.lower.reduction import pool, result_storage
+from ulna.backends.native.lower.registry import lowers, wishes
+from ulna.backends.native.view import Storage, View
+from ulna.ir import DType, Layer
+from ulna.ops.image import pool_window
+from ulna.ops.window import layer_margins
+
+
+def _padding(layer: Layer) -> Padding:
+    return Padding(((0, 0), *layer_margins(layer), (0, 0)), lowest=layer.op == "MAX_POOL_2D")
+
+
+def _windows(image: View, layer: Layer) -> View:
+    return image.windows(layer.output.shape[1:3], *pool_window(layer), (1, 1))
+
+
+@wishes("MAX_POOL_2D", "AVERAGE_POOL_2D")
+def _wish_pool(context: Context, layer: Layer) -> None:
+    context.wish_padding(layer.input(0), _padding(layer))
+
+
+def _padded_input(context: Context, layer: Layer) -> View:
+    source, padding = layer.input(0), _padding(layer)
+    storage = context.storage(source) if any(map(any, padding.margins)) else context.view(source).storage
+    return context.padded(source, padding, storage)
+
+
+@lowers("MAX_POOL_2D")
+def _max_pool(context: Context, layer: Layer) -> None:
+    windows, result = _windows(_padded_input(context, layer), layer), layer.output
+    storage = Storage.of(result).retyped(windows.dtype)
+    is_last = layer.options["fused_activation_function"] == "NONE"
+    output = context.output(result, storage) if is_last else context.allocate(result.shape, storage)
+    # Wide windows are cheaper one axis at a time.
+    (height, width), (stride, _) = pool_window(layer)
+    if height * width > 2 * (width * stride + height):
+        image = windows.restrided(
+            (windows.shape[0], (windows.shape[1] - 1) * stride + height, *windows.shape[2:4], 1, width),
+            (windows.strides[0], windows.strides[4], *windows.strides[2:]),
+        )
+        rows = context.allocate(image.shape[:4], windows.storage)
+        pool(context, rows, image, "MAX", image=True)
+        windows = rows.windows(result.shape[1:3], (height, 1), (stride, 1), (1, 1))
+    pool(context, output, windows, "MAX", image=True)
+    if not is_last:
+        context.define(result, activated(layer, real(output)))
+
+
+def _counts(context: Context, layer: Layer, axis: int) -> View | int:
+    """How many taps of each window along an axis fall inside the image."""
+    (taps, stride), (before, after) = (sizes[axis] for sizes in pool_window(layer)), layer_margins(layer)[axis]
+    if before == after == 0:
+        return taps
+    starts = np.arange(layer.output.shape[1 + axis]) * stride - before
+    counts = np.minimum(starts + taps, layer.input(0).shape[1 + axis]) - np.maximum(starts, 0)
+    return context.embed(counts.astype(np.float32).reshape(-1, *(1,) * (2 - axis)))
+
+
+@lowers("AVERAGE_POOL_2D", "L2_POOL_2D")
+def _average_pool(context: Context, layer: Layer) -> None:
+    source, result, (taps, _) = layer.input(0), layer.output, pool_window(layer)
+    if layer.op == "L2_POOL_2D":
+        image, inside = context.allocate_padded(source.shape, _padding(layer), Storage.of(source))
+        context.store(context.real(source).apply("SQUARE"), inside)
+    else:
+        image = _padded_input(context, layer)
+    sums = context.allocate(result.shape, result_storage(image, "SUM"))
+    pool(context, sums, _windows(image, layer), "SUM", image=True)
+    # Margins hold the zero point, so they add nothing once it is taken off.
+    mean = stored(sums).affine(1, -image.storage.zero * taps[0] * taps[1])
+    rows, columns = (
+        count if isinstance(count, int) else stored(count) for count in (_counts(context, layer, i) for i in (0, 1))
+    )
+    mean /= mean.like(rows) * columns
+    if layer.op == "L2_POOL_2D":
+        mean = mean.apply("SQRT")
+    elif result.dtype is not DType.FLOAT32:
+        # TFLite rounds the mean of the stored numbers, where ties are common.
+        own, storage = Storage.of(source), Storage.of(result)
+        assert storage.scale is not None
+        mean = mean.affine(1, own.zero).apply("ROUND_AWAY").affine(storage.scale, -storage.zero * storage.scale)
+    context.define(result, activated(layer, mean))

@@ -1,0 +1,135 @@
+"""Reductions, and the normalizations that are made of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ulna._ffi import lib
+from ulna.backends.native import expression
+from ulna.backends.native.context import Context
+from ulna.backends.native.expression import Expression, domain_for, stored
+from ulna.backends.native.lower.elementwise import define_integers
+from ulna.backends.native.lower.registry import lowers
+from ulna.backends.native.step import joined_axes, parameters
+from ulna.backends.native.view import BYTES, FLOATS, INTEGER_RANGES, Storage, View
+from ulna.ir import DType, Layer
+from ulna.ops.reduction import reduced_axes
+
+_REDUCTIONS = {
+    "MEAN": "SUM",
+    "SUM": "SUM",
+    "REDUCE_PROD": "PRODUCT",
+    "REDUCE_MAX": "MAX",
+    "REDUCE_MIN": "MIN",
+    "REDUCE_ANY": "MAX",
+    "REDUCE_ALL": "MIN",
+}
+# More elements than this could overflow an int32 sum of 16-bit ones.
+_LONGEST_INTEGER_SUM = 1 << 16
+
+
+def result_storage(view: View, reduction: str) -> Storage:
+    return Storage(DType.INT32) if view.element < 4 and reduction in ("SUM", "PRODUCT") else view.storage
+
+
+def pool(context: Context, output: View, windows: View, reduction: str, image: bool = False) -> None:
+    """output[pixel..., channel] from windows[pixel..., channel, tap row, tap column]."""
+    taps = (*windows.shape[-2:], *windows.strides[-2:])
+    words = parameters("UlnaPool", taps=taps, reduction=getattr(lib, f"ULNA_REDUCE_{reduction}"))
+    cycles = (taps[0] * taps[1] + 2) * output.element / 4
+    context.emit("POOL", [output, windows], words, lead=len(output.shape) - 1, image=image, cycles=cycles)
+
+
+def reduced(context: Context, view: View, axes: Sequence[int], reduction: str) -> View:
+    """The stored numbers of a view that is not empty, reduced. The axes remain, with size one."""
+    axes = [axis % len(view.shape) for axis in axes]
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(view.shape))
+    kept, view = len(shape) - len(axes), view.moved_last(*axes)
+    while taps := [(size, strides[0]) for size, strides in joined_axes([view], kept, len(view.shape))]:
+        pixels = [axis for axis in zip(view.shape[:kept], view.strides, strict=False) if axis[0] > 1]
+        along_channels = taps[-1][1] == view.element
+        if not along_channels and not (pixels and pixels[-1][1] == view.element):
+            view = context.gathered(view)
+            continue
+        # What one step cannot reduce leads the result's axes, and is reduced next.
+        now = 1 if along_channels else 2
+        later, taps = taps[:-now], [(1, 0), *taps][-now:]
+        sizes, strides = zip(*later, *pixels, *taps, strict=True)
+        result = context.allocate(sizes[:-now], result_storage(view, reduction), view.buffer.is_constant)
+        if along_channels:
+            words = parameters("UlnaReduce", reduction=getattr(lib, f"ULNA_REDUCE_{reduction}"))
+            views = [result, view.restrided(sizes, strides)]
+            context.emit("REDUCE", views, words, lead=len(result.shape), channels=sizes[-1], cycles=1)
+        else:
+            pool(context, result, view.restrided(sizes, strides), reduction)
+        remaining = tuple(size for size, _ in later)
+        view = context.reshaped(result, remaining + view.shape[:kept]).moved_last(*range(len(later)))
+    return context.reshaped(view, shape)
+
+
+def real_sum(sums: View, storage: Storage, count: int) -> Expression:
+    """The real value of sums of `count` stored numbers each."""
+    if storage.scale is None:
+        return expression.real(sums)
+    return stored(sums).affine(storage.scale, -storage.zero * count * storage.scale)
+
+
+def _neutral(layer: Layer) -> float:
+    """What a reduction of nothing gives."""
+    dtype, reduction = layer.output.dtype, _REDUCTIONS[layer.op]
+    if reduction in ("SUM", "PRODUCT"):
+        return int(reduction == "PRODUCT")
+    bits = 63 if dtype is DType.INT64 else 31
+    limits = {
+        DType.FLOAT32: (-3.4028234e38, 3.4028234e38),
+        DType.BOOL: (0, 1),
+        **dict.fromkeys(INTEGER_RANGES, (-1e30, 1e30)),
+    }
+    return limits.get(dtype, (-(2**bits), 2**bits - 1))[reduction == "MIN"]
+
+
+@lowers(*_REDUCTIONS)
+def _reduction(context: Context, layer: Layer) -> None:
+    source, result, reduction = layer.input(0), layer.output, _REDUCTIONS[layer.op]
+    axes, quantized = reduced_axes(layer), Storage.of(source).scale is not None
+    count = source.size // result.size
+    if count == 0:
+        return context.define(result, expression.number(_neutral(layer), domain_for(result.dtype, quantized)))
+    too_long = count > _LONGEST_INTEGER_SUM * (128 if source.dtype in BYTES else 1)
+    if quantized and (reduction == "PRODUCT" or (reduction == "SUM" and too_long)):
+        view = context.view(source, FLOATS)
+    elif layer.op == "MEAN" and source.dtype is DType.INT32:
+        view = context.evaluate(stored(context.view(source), DType.INT64))
+    else:
+        view = context.view(source)
+    totals = context.reshaped(reduced(context, view, axes, reduction), result.shape)
+    if reduction != "SUM":
+        same = totals.storage == Storage.of(result).retyped(totals.dtype)
+        return context.define(result, totals if same else expression.real(totals))
+    if layer.op == "SUM" and not quantized:
+        return context.define(result, totals)
+    total = real_sum(totals, view.storage, count)
+    if total.domain is not DType.FLOAT32:
+        return define_integers(context, result, total / count)
+    return context.define(result, total.affine(1 / count) if layer.op == "MEAN" else total)
+
+
+@lowers("SOFTMAX", "LOG_SOFTMAX")
+def _softmax(context: Context, layer: Layer) -> None:
+    source, result, beta = layer.input(0), layer.output, layer.options.get("beta", 1.0)
+    rows = context.dense(source, FLOATS) if beta >= 0 else context.evaluate(-context.real(source), shape=source.shape)
+    output = context.output(result) if result.dtype is DType.FLOAT32 else context.allocate(result.shape)
+    words = parameters("UlnaSoftmax", beta=math.fabs(beta), logarithm=layer.op == "LOG_SOFTMAX")
+    context.emit("SOFTMAX", [output, rows], words, lead=source.rank - 1, cycles=10)
+    if result.dtype is not DType.FLOAT32:
+        context.define(result, expression.real(output))
+
+
+@lowers("L2_NORMALIZATION")
+def _l2_normalization(context: Context, layer: Layer) -> None:
+    values = expression.real(context.view(layer.input(0)))
+    squares = reduced(context, context.evaluate(values.apply("SQUARE")), [-1], "SUM")
+    # TFLite bounds the norm from below only for floats.
+    least = 1e-6 if layer.output.dtype is DType.FLOAT32 else 1e-30
+    context.define(layer.output, values / stored(context.evaluate(stored(squares).apply("SQRT").apply("MAX", least))))

@@ -1,0 +1,81 @@
+"""A float product takes over what follows it: first a residual, then slopes below zero, then a clamp.
+
+The residual and the slopes become further inputs, whose positions the options "residual" and "slopes" hold.
+"""
+
+from __future__ import annotations
+
+from ulna.ir import DType, Graph, Layer, Tensor
+from ulna.optimizer.rewrites.rule import Rule
+
+_PRODUCTS = ("CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL")
+_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+_TRANSPOSED = ("TRANSPOSE_CONV", "Convolution2DTransposeBias")
+_ACTIVATION = "fused_activation_function"
+# Attached inputs start here, beyond every product's own.
+_FIRST_FREE_INPUT = 4
+
+
+def _refusal(graph: Graph, product: Layer, consumer: Layer) -> str | None:
+    if graph.sole_consumer(product.output) is not consumer or consumer.inputs.count(product.output) > 1:
+        return "the product is used elsewhere too"
+    if product.output.dtype is not DType.FLOAT32 or consumer.output.shape != product.output.shape:
+        return "the product is quantized or broadcast"
+    return "the product is already clamped" if product.options.get(_ACTIVATION, "NONE") != "NONE" else None
+
+
+def _absorb(graph: Graph, product: Layer, consumer: Layer, activation: str, **attached: Tensor) -> None:
+    """The product moves to its consumer's place, where the attached inputs are ready."""
+    graph.erase(product)
+    inputs = product.inputs + [None] * (_FIRST_FREE_INPUT - len(product.inputs))
+    positions = {name: position for position, name in enumerate(attached, len(inputs))}
+    options = {**product.options, **positions, _ACTIVATION: activation}
+    graph.insert(Layer(product.op, [*inputs, *attached.values()], consumer.outputs, options, product.index), consumer)
+    graph.erase(consumer)
+
+
+def _other(product: Layer, consumer: Layer) -> Tensor:
+    return consumer.input(int(consumer.inputs[0] is product.output))
+
+
+def _check_residual(graph: Graph, product: Layer, add: Layer) -> str | None:
+    if "residual" in product.options or "slopes" in product.options:
+        return "the product already has a later part"
+    if _other(product, add).shape != add.output.shape:
+        return "the other term is broadcast"
+    if product.op == "CONV_2D" and product.input(1).shape[3] == 1:
+        return "the convolution may be depthwise"
+    return _refusal(graph, product, add)
+
+
+def _check_slopes(graph: Graph, product: Layer, prelu: Layer) -> str | None:
+    slopes = prelu.input(1)
+    if prelu.inputs[0] is not product.output or slopes.shape[-1:] not in ((), (slopes.size,)):
+        return "the slopes do not run along the channels"
+    if "slopes" in product.options or product.input(1).dtype is not DType.FLOAT32:
+        return "the product has no room for slopes"
+    return _refusal(graph, product, prelu)
+
+
+RULES = (
+    Rule(
+        _PRODUCTS,
+        ("ADD",),
+        _check_residual,
+        lambda graph, product, add: _absorb(
+            graph, product, add, add.options[_ACTIVATION], residual=_other(product, add)
+        ),
+    ),
+    Rule(
+        _CONVOLUTIONS,
+        ("PRELU",),
+        _check_slopes,
+        lambda graph, product, prelu: _absorb(graph, product, prelu, "NONE", slopes=prelu.input(1)),
+    ),
+    Rule(
+        (*_PRODUCTS, "DEPTHWISE_CONV_2D", *_TRANSPOSED),
+        ("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"),
+        _refusal,
+        lambda graph, product, clamp: _absorb(graph, product, clamp, clamp.op),
+    ),
+)
