@@ -11,6 +11,7 @@ import numpy as np
 from ulna._ffi import lib
 from ulna.backends.native import expression
 from ulna.backends.native.builder import Builder, Margins
+from ulna.backends.native.expansion import expanded
 from ulna.backends.native.expression import Expression, domain_for, stored
 from ulna.backends.native.target import Target
 from ulna.backends.native.view import BYTES, ELEMENT_BYTES, FLOATS, INTEGER_RANGES, Buffer, Storage, View
@@ -103,6 +104,14 @@ class Context(Builder):
         self._values[tensor] = view
         return view
 
+    def output_as(self, tensor: Tensor, shape: tuple[int, ...]) -> View:
+        """As `output`, in another shape of the same size."""
+        view = self.output(tensor).reshaped(shape)
+        if view is None or not view.has_dense_channels:
+            view = self.allocate(shape, self.storage(tensor))
+            self._values[tensor] = self.reshaped(view, tensor.shape)
+        return view
+
     def _would_store(self, tensor: Tensor, storage: Storage) -> bool:
         return tensor not in self._paddings or storage == self.storage(tensor)
 
@@ -129,8 +138,6 @@ class Context(Builder):
         return self._values[tensor]
 
     def _constant(self, tensor: Tensor) -> View:
-        from ulna.backends.native.lower.expansion import expanded  # noqa: PLC0415  It builds on this class.
-
         if tensor.sparsity is not None or tensor.dtype is DType.INT4:
             return expanded(self, tensor)
         if tensor.size == 0:

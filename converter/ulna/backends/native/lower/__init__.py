@@ -3,7 +3,17 @@
 from __future__ import annotations
 
 from ulna.backends.native.context import Context
-from ulna.backends.native.lower import convolution, elementwise, matrix, movement, pooling, reduction  # noqa: F401
+from ulna.backends.native.lower import (  # noqa: F401
+    convolution,
+    elementwise,
+    indexing,
+    matrix,
+    movement,
+    pooling,
+    ranking,
+    reduction,
+    sampling,
+)
 from ulna.backends.native.lower.registry import LOWERINGS, WISHES
 from ulna.backends.native.target import Target
 from ulna.ir import Graph
