@@ -91,6 +91,7 @@ typedef enum UlnaKernel {
   ULNA_KERNEL_POOL,             // output, input: UlnaPool
   ULNA_KERNEL_REDUCE,           // output, input: UlnaReduce
   ULNA_KERNEL_SOFTMAX,          // output, input: UlnaSoftmax
+  ULNA_KERNEL_INTERPOLATE,      // output, input, samples: UlnaInterpolate
   ULNA_KERNEL_COPY,             // output, input
   ULNA_KERNEL_BORDER,           // output: UlnaBorder
   ULNA_KERNEL_GATHER,           // output, source, indices: UlnaIndexing
@@ -230,6 +231,11 @@ typedef struct UlnaSoftmax {
   int64_t beta;  // A float.
   int64_t logarithm;
 } UlnaSoftmax;
+
+// A pixel's sample is an int32 index among `count` inputs `stride` apart, and the float weight of the next input.
+typedef struct UlnaInterpolate {
+  int64_t count, stride;
+} UlnaInterpolate;
 
 // Sets the pixels within these distances of the edges to the element whose bits are `value`.
 typedef struct UlnaBorder {

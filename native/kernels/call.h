@@ -54,6 +54,7 @@ using Kernel = UlnaStatus(const Call&);
   ROW(POOL, pool, false)                       \
   ROW(REDUCE, reduce, false)                   \
   ROW(SOFTMAX, softmax, false)                 \
+  ROW(INTERPOLATE, interpolate, false)         \
   ROW(COPY, copy, false)                       \
   ROW(BORDER, border, false)                   \
   ROW(GATHER, gather, false)                   \

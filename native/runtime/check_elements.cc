@@ -66,6 +66,14 @@ void softmax(Bounds& b) {
   b.touch(1, kFloat, b.dense(1));
 }
 
+void interpolate(Bounds& b) {
+  const auto* p = b.parameters<UlnaInterpolate>(3);
+  if (!p) return;
+  b.touch(0, kFloat, b.dense(0));
+  b.touch(1, kAnyType, b.dense(1).times(p->count, p->stride));
+  b.touch(2, kInt32, Reach::bytes(8));
+}
+
 void copy(Bounds& b) {
   if (!b.takes(2, 0)) return;
   b.touch(0, kAnyType, b.channels(0));
