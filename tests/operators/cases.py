@@ -37,8 +37,8 @@ def build(op, use, words, output_word, seed):
     outputs = sketch.apply(op, use, words, output_word)
     computes = output_word == "f32" and (op == "SCATTER_ND" or (op == "EMBEDDING_LOOKUP" and words[1] != "f32"))
     oracle = OpResolverType.AUTO if op in _XNNPACK_ONLY else OpResolverType.BUILTIN_REF
-    if op == "FULLY_CONNECTED" and "b4" in words:
-        # Only TFLite's optimized kernel takes blockwise weights.
+    if op == "LOCAL_RESPONSE_NORMALIZATION" or (op == "FULLY_CONNECTED" and "b4" in words):
+        # The reference kernels drop the last channel of a normalization's window, and take no blockwise weights.
         oracle = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     sample = sketch.sample(outputs, exact=op in _MOVES_DATA and not computes, oracle=oracle)
     if op == "CONV_2D" and use.operands[2] is None:

@@ -217,7 +217,7 @@ TABLE = {
         Use((2, 7, 17), (2, 17, 9)),
         Use((1, 1), (1, 1)),
         Use((3, 15, 5), (3, 15, 65), adj_x=True),
-        Use((2, 3, 5, 33), (2, 3, 7, 33), adj_y=True),
+        Use((6, 5, 33), (6, 7, 33), adj_y=True),
         Use((9, 4), (2, 3, 9), adj_x=True, adj_y=True),
         Use((2, 1, 3, 5, 8), (4, 1, 8, 3)),
         Use((3, 5, 16), const(16, 63), asymmetric_quantize_inputs=True),

@@ -84,7 +84,9 @@ def product(draw):
     batch, (rows, depth, columns) = draw(shapes(1, 3))[:-1], (draw(channels) for _ in range(3))
     flips = {"adj_x": draw(st.booleans()), "adj_y": draw(st.booleans())}
     left, right = (rows, depth)[:: 1 - 2 * flips["adj_x"]], (depth, columns)[:: 1 - 2 * flips["adj_y"]]
-    return Use(draw(values(stretched(draw, batch) + left)), stretched(draw, batch) + right, **flips)
+    # TFLite's dynamic-range kernel picks the wrong rows' scales where there are two batch axes.
+    never = "q8" if len(batch) > 1 else ""
+    return Use(draw(values(stretched(draw, batch) + left)), stretched(draw, batch) + right, never=never, **flips)
 
 
 def binary(draw):

@@ -6,15 +6,7 @@ from ulna.ir import Layer, Shape
 from ulna.ops.declaration import Operator, integers, require
 from ulna.ops.options import ACTIVATION, NO_ACTIVATION, PADDING, STRIDES, Option, flags, positive
 from ulna.ops.types import QUANTIZED, each
-from ulna.ops.window import output_size
-
-
-def pool_window(layer: Layer) -> tuple[Shape, Shape]:
-    """A pool's kernel and strides, along the spatial axes."""
-    options = layer.options
-    if "ksize" in options:
-        return tuple(options["ksize"][1:4]), tuple(options["strides"][1:4])
-    return (options["filter_height"], options["filter_width"]), (options["stride_h"], options["stride_w"])
+from ulna.ops.window import output_size, pool_window
 
 
 def _pool_shape(layer: Layer) -> Shape:

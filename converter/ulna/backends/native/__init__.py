@@ -14,6 +14,7 @@ from ulna.backends.native.schedule import schedule, whole_stage
 from ulna.backends.native.step import Step
 from ulna.backends.native.target import TARGETS
 from ulna.ir import Graph, Layer
+from ulna.ops import sizes
 from ulna.optimizer.rewrites import rewrite
 
 __all__ = ["TIERS", "Program", "StepInfo", "compile_graph", "refusal"]
@@ -42,7 +43,7 @@ def refusal(layer: Layer) -> str | None:
     """Why the backend does not take a layer, or None if it does."""
     if reason := ops.refusal(layer):
         return reason
-    if layer.op not in LOWERINGS:
+    if layer.op not in LOWERINGS and ops.OPERATORS[layer.op] not in sizes.OPERATORS:
         return "the operator has no kernel"
     for tensor in (*layer.present_inputs(), *layer.outputs):
         quantization = tensor.quantization

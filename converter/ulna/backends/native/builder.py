@@ -58,9 +58,11 @@ class Builder:
     @contextlib.contextmanager
     def loop(self) -> Iterator[None]:
         """Steps emitted inside run together, for one index of their views' first axis after the other."""
-        self._loop = object()
+        self._loop, start = object(), len(self.steps)
         yield
         self._loop = None
+        # Weights that arrive at run time are packed once, before the loop.
+        self.steps[start:] = sorted(self.steps[start:], key=lambda step: step.loop is not None)
 
     def emit(
         self,
@@ -142,7 +144,7 @@ class Builder:
         pixels, channels = math.prod(extents[:5]), extents[5]
         cycles *= pixels * self.target.vectors(channels)
         step = Step(kernel, extents[:3], *extents[3:5], channels, operands, words, self.layer, cycles, **traits)  # type: ignore[call-arg]
-        step.macs, step.loop = macs * pixels * channels, self._loop
+        step.macs, step.loop = macs * pixels * channels, None if kernel == "PACK" else self._loop
         assert operands[0] is not None
         written = operands[0].buffer
         if written.is_constant:

@@ -41,6 +41,8 @@ class Context(Builder):
         self._paddings: dict[Tensor, Padding] = {}
         self._padded: dict[Tensor, View] = {}
         self._converted: dict[tuple[Tensor, Storage], View] = {}
+        # Resource variables, by the hash of their name.
+        self.variables: dict[int, Buffer] = {}
         self._outputs: list[tuple[Tensor, View]] = []
         self._order = {layer: position for position, layer in enumerate(graph)}
         for place, tensor in enumerate(graph.inputs + graph.outputs):
@@ -205,7 +207,7 @@ class Context(Builder):
         value = self._value(tensor)
         if isinstance(value, View):
             return expression.real(value)
-        return value if storage.scale is None else _steps(value, storage).affine(storage.scale)
+        return value if storage.scale is None else whole_steps(value, storage).affine(storage.scale)
 
     def write(self, tensor: Tensor, to: View) -> None:
         """Stores a tensor's values in a view's storage, unless they are there already."""
@@ -220,7 +222,7 @@ class Context(Builder):
             return self.store(stored(value).affine(1, zero - value.storage.zero), to)
         if ELEMENT_BYTES[dtype] == ELEMENT_BYTES[own.dtype] and to.storage == own.retyped(dtype):
             return self.store(value.affine(1 / scale, zero), to)
-        return self.store(_steps(value, own).affine(1, zero), to)
+        return self.store(whole_steps(value, own).affine(1, zero), to)
 
     def padded(self, tensor: Tensor, padding: Padding, storage: Storage) -> View:
         """A tensor within margins, with dense channels."""
@@ -253,7 +255,7 @@ def inside_margins(view: View, margins: Margins) -> View:
     return view.sliced([slice(before, size - after) for size, (before, after) in zip(view.shape, margins, strict=True)])
 
 
-def _steps(value: Expression, storage: Storage) -> Expression:
+def whole_steps(value: Expression, storage: Storage) -> Expression:
     """Real values as the whole steps from the zero point that quantizing gives them."""
     assert storage.scale is not None
     low, high = INTEGER_RANGES[storage.dtype]

@@ -11,8 +11,11 @@ from ulna.backends.native.lower import (  # noqa: F401
     movement,
     pooling,
     ranking,
+    recurrent,
     reduction,
     sampling,
+    variables,
+    volumes,
 )
 from ulna.backends.native.lower.registry import LOWERINGS, WISHES
 from ulna.backends.native.target import Target

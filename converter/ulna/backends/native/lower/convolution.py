@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from ulna.backends.native.context import Context, Padding
 from ulna.backends.native.lower import winograd
+from ulna.backends.native.lower.dynamic import quantized_image, rounded_image, with_real_bias
+from ulna.backends.native.lower.elementwise import real_weights
 from ulna.backends.native.lower.products import (
     FLOAT,
     Finish,
@@ -15,6 +17,7 @@ from ulna.backends.native.lower.products import (
     finish_output,
     finishing,
     input_storage,
+    is_dynamic,
     multiply,
     pack,
     product_output,
@@ -103,6 +106,12 @@ def _convolution(context: Context, layer: Layer) -> None:
     plan, result = _plan(context, layer), layer.output
     image = context.padded(plan.source, plan.padding, plan.storage)
     weights, finish = Weights.of(context, layer.input(1), layer.optional_input(2)), Finish.of(context, layer)
+    terms = None
+    if is_dynamic(plan.source, layer.input(1)) and _is_depthwise(layer):
+        image = rounded_image(context, layer, image)
+        weights = Weights(context.evaluate(real_weights(context, layer.input(1))), bias=weights.bias)
+    elif is_dynamic(plan.source, layer.input(1)):
+        (image, terms), weights = quantized_image(context, layer, image), with_real_bias(weights)
     if layer.op == "DEPTHWISE_CONV_2D":
         weights = weights.arranged(weights.values.transposed(3, 1, 2, 0))
     channels, *taps, depth = weights.values.shape
@@ -119,7 +128,9 @@ def _convolution(context: Context, layer: Layer) -> None:
         groups = image.shape[3] // depth
         weights = _grouped(weights, groups) if groups > 1 else weights
         finish = replace(finish, slopes=_in_groups(finish.slopes, groups))
-        multiply(context, output, windows, weights, finish, groups=groups, image=min(result.shape[1:3]) > 1)
+        multiply(
+            context, output, windows, weights, finish, groups=groups, row_terms=terms, image=min(result.shape[1:3]) > 1
+        )
     finish_output(context, result, output)
 
 
@@ -129,9 +140,8 @@ def _in_groups(view: View | None, groups: int) -> View | None:
 
 def _grouped(weights: Weights, groups: int) -> Weights:
     values = weights.values.split(0, groups, weights.values.shape[0] // groups)
-    return replace(
-        weights, values=values, bias=_in_groups(weights.bias, groups), scales=_in_groups(weights.scales, groups)
-    )
+    bias, scales, extra = (_in_groups(view, groups) for view in (weights.bias, weights.scales, weights.extra))
+    return replace(weights, values=values, bias=bias, scales=scales, extra=extra)
 
 
 def _depthwise(context: Context, output: View, windows: View, weights: Weights, finish: Finish) -> None:
@@ -203,6 +213,9 @@ def _transposed(context: Context, layer: Layer) -> None:
     image = readable(context, context.padded(plan.source, plan.padding, plan.storage), plan.source.shape[3])
     weights = Weights.of(context, layer.input(1), layer.optional_input(3 if layer.op == "TRANSPOSE_CONV" else 2))
     finish, output = Finish.of(context, layer), product_output(context, layer.output)
+    terms = None
+    if is_dynamic(plan.source, layer.input(1)):
+        (image, terms), weights = quantized_image(context, layer, image), with_real_bias(weights)
     _, (top, _), (left, _), _ = plan.padding.margins
     for y in rows:
         for x in columns:
@@ -214,6 +227,6 @@ def _transposed(context: Context, layer: Layer) -> None:
             part = image.sliced([slice(None), slice(top + y.start, None), slice(left + x.start, None)])
             windows = part.windows((y.count, x.count), values.shape[1:3], (1, 1), (1, 1))
             phase = output.sliced([slice(None), y.outputs, x.outputs])
-            multiply(context, phase, windows, weights.arranged(values), finish, image=True)
+            multiply(context, phase, windows, weights.arranged(values), finish, row_terms=terms, image=True)
     output.buffer.banding = output.shape[0], output.shape[1]
     finish_output(context, layer.output, output)

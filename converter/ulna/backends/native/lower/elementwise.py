@@ -91,7 +91,17 @@ def in_domain(context: Context, tensor: Tensor, domain: DType) -> Expression:
     return stored(context.view(tensor, storage), domain)
 
 
-def _operand(context: Context, tensor: Tensor) -> Expression:
+def _as_compared(context: Context, tensor: Tensor) -> Expression:
+    """TFLite compares quantized values after rounding them, twice, to 256ths."""
+    mantissa, exponent = math.frexp(Storage.of(tensor).scale or 1)
+    steps = in_domain(context, tensor, DType.FLOAT32).affine(1, -Storage.of(tensor).zero)
+    return steps.apply("MUL", 256 * mantissa).apply("ROUND_AWAY").affine(2.0**exponent).apply("ROUND_AWAY")
+
+
+def _operand(context: Context, layer: Layer, tensor: Tensor) -> Expression:
+    if layer.output.dtype is DType.BOOL and (scale := Storage.of(tensor).scale):
+        alike = Storage.of(layer.input(0)) == Storage.of(layer.input(1)) and scale > 1 / 128
+        return in_domain(context, tensor, DType.FLOAT32) if alike else _as_compared(context, tensor)
     # A truth value may have been computed in any type.
     return in_domain(context, tensor, DType.INT32) if tensor.dtype is DType.BOOL else context.real(tensor)
 
@@ -109,7 +119,7 @@ def define_integers(context: Context, tensor: Tensor, value: Expression) -> None
 @lowers(*FORMULAS)
 def _formula(context: Context, layer: Layer) -> None:
     value = activated(
-        layer, FORMULAS[layer.op](layer, *(_operand(context, tensor) for tensor in layer.present_inputs()))
+        layer, FORMULAS[layer.op](layer, *(_operand(context, layer, tensor) for tensor in layer.present_inputs()))
     )
     if value.domain is DType.FLOAT32:
         context.define(layer.output, value)

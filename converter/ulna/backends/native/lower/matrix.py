@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ulna.backends.native.context import Context
+from ulna.backends.native.lower.dynamic import multiply_by_blocks, with_real_bias
 from ulna.backends.native.lower.products import (
     Finish,
     Weights,
@@ -38,9 +37,7 @@ def multiply_rows(
     rows, terms = context.with_dense_channels(rows), None
     if asymmetric is not None:
         rows, terms = quantized_rows(context, rows, asymmetric)
-        terms = terms.broadcast((*output.shape[:-1], 2))
-        # TFLite takes these weights to be symmetric. The bias is real, so it is added after the scales.
-        weights = replace(weights, zero=0, bias=None, extra=weights.bias)
+        weights = with_real_bias(weights)
     rows = readable(context, rows, rows.shape[-1]).broadcast((*output.shape[:-1], rows.shape[-1]))
     multiply(context, output, as_windows(rows), weights.arranged(as_taps(weights.values)), finish, row_terms=terms)
 
@@ -52,7 +49,10 @@ def _fully_connected(context: Context, layer: Layer) -> None:
     asymmetric = layer.options["asymmetric_quantize_inputs"] if is_dynamic(source, matrix) else None
     weights, finish = Weights.of(context, matrix, layer.optional_input(2)), Finish.of(context, layer)
     output = product_output(context, result)
-    multiply_rows(context, output, rows, weights, finish, asymmetric)
+    if matrix.block_scales:
+        multiply_by_blocks(context, layer, output, rows, finish)
+    else:
+        multiply_rows(context, output, rows, weights, finish, asymmetric)
     finish_output(context, result, output)
 
 

@@ -5,18 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from ulna.backends.native.context import Context, Padding
-from ulna.backends.native.expression import real, stored
+from ulna.backends.native.expression import Expression, number, real, stored
 from ulna.backends.native.lower.elementwise import activated
 from ulna.backends.native.lower.reduction import pool, result_storage
 from ulna.backends.native.lower.registry import lowers, wishes
 from ulna.backends.native.view import Storage, View
 from ulna.ir import DType, Layer
-from ulna.ops.image import pool_window
-from ulna.ops.window import layer_margins
+from ulna.ops.window import layer_margins, pool_window
 
 
-def _padding(layer: Layer) -> Padding:
-    return Padding(((0, 0), *layer_margins(layer), (0, 0)), lowest=layer.op == "MAX_POOL_2D")
+def pool_padding(layer: Layer) -> Padding:
+    return Padding(((0, 0), *layer_margins(layer), (0, 0)), lowest=layer.op in ("MAX_POOL_2D", "MaxPool3D"))
 
 
 def _windows(image: View, layer: Layer) -> View:
@@ -25,11 +24,11 @@ def _windows(image: View, layer: Layer) -> View:
 
 @wishes("MAX_POOL_2D", "AVERAGE_POOL_2D")
 def _wish_pool(context: Context, layer: Layer) -> None:
-    context.wish_padding(layer.input(0), _padding(layer))
+    context.wish_padding(layer.input(0), pool_padding(layer))
 
 
 def _padded_input(context: Context, layer: Layer) -> View:
-    source, padding = layer.input(0), _padding(layer)
+    source, padding = layer.input(0), pool_padding(layer)
     storage = context.storage(source) if any(map(any, padding.margins)) else context.view(source).storage
     return context.padded(source, padding, storage)
 
@@ -55,21 +54,24 @@ def _max_pool(context: Context, layer: Layer) -> None:
         context.define(result, activated(layer, real(output)))
 
 
-def _counts(context: Context, layer: Layer, axis: int) -> View | int:
-    """How many taps of each window along an axis fall inside the image."""
-    (taps, stride), (before, after) = (sizes[axis] for sizes in pool_window(layer)), layer_margins(layer)[axis]
-    if before == after == 0:
-        return taps
-    starts = np.arange(layer.output.shape[1 + axis]) * stride - before
-    counts = np.minimum(starts + taps, layer.input(0).shape[1 + axis]) - np.maximum(starts, 0)
-    return context.embed(counts.astype(np.float32).reshape(-1, *(1,) * (2 - axis)))
+def taps_inside(context: Context, layer: Layer) -> Expression:
+    """How many taps of each window fall inside the input."""
+    total, rank = number(1), layer.output.rank
+    for axis, (taps, stride, (before, after)) in enumerate(
+        zip(*pool_window(layer), layer_margins(layer), strict=True), 1
+    ):
+        starts = np.arange(layer.output.shape[axis]) * stride - before
+        counts = np.minimum(starts + taps, layer.input(0).shape[axis]) - np.maximum(starts, 0)
+        along_axis = counts.astype(np.float32).reshape(-1, *(1,) * (rank - 1 - axis))
+        total *= stored(context.embed(along_axis)) if before or after else taps
+    return total
 
 
 @lowers("AVERAGE_POOL_2D", "L2_POOL_2D")
 def _average_pool(context: Context, layer: Layer) -> None:
     source, result, (taps, _) = layer.input(0), layer.output, pool_window(layer)
     if layer.op == "L2_POOL_2D":
-        image, inside = context.allocate_padded(source.shape, _padding(layer), Storage.of(source))
+        image, inside = context.allocate_padded(source.shape, pool_padding(layer), Storage.of(source))
         context.store(context.real(source).apply("SQUARE"), inside)
     else:
         image = _padded_input(context, layer)
@@ -77,10 +79,7 @@ def _average_pool(context: Context, layer: Layer) -> None:
     pool(context, sums, _windows(image, layer), "SUM", image=True)
     # Margins hold the zero point, so they add nothing once it is taken off.
     mean = stored(sums).affine(1, -image.storage.zero * taps[0] * taps[1])
-    rows, columns = (
-        count if isinstance(count, int) else stored(count) for count in (_counts(context, layer, i) for i in (0, 1))
-    )
-    mean /= mean.like(rows) * columns
+    mean /= taps_inside(context, layer)
     if layer.op == "L2_POOL_2D":
         mean = mean.apply("SQRT")
     elif result.dtype is not DType.FLOAT32:

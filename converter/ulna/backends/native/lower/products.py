@@ -194,7 +194,7 @@ def multiply(
     output: View,
     windows: View,
     weights: Weights,
-    finish: Finish = Finish(),  # noqa: B008  It is frozen.
+    finish: Finish = Finish(),
     *,
     groups: int = 1,
     row_terms: View | None = None,
@@ -258,7 +258,7 @@ def multiply(
     )
     context.emit(
         "CONVOLVE",
-        [output, windows, packed, finish.residual, row_terms],
+        [output, windows, packed, finish.residual, row_terms and row_terms.broadcast((*pixels, 2))],
         words,
         lead=lead,
         outer=outer,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ulna._ffi import lib
 from ulna.backends.native import expression
-from ulna.backends.native.context import Context
+from ulna.backends.native.context import Context, Padding
 from ulna.backends.native.expression import Expression, domain_for, stored
 from ulna.backends.native.lower.elementwise import define_integers
 from ulna.backends.native.lower.registry import lowers
@@ -78,6 +78,8 @@ def real_sum(sums: View, storage: Storage, count: int) -> Expression:
 def _neutral(layer: Layer) -> float:
     """What a reduction of nothing gives."""
     dtype, reduction = layer.output.dtype, _REDUCTIONS[layer.op]
+    if layer.op == "MEAN" and dtype is DType.FLOAT32:
+        return math.nan
     if reduction in ("SUM", "PRODUCT"):
         return int(reduction == "PRODUCT")
     bits = 63 if dtype is DType.INT64 else 31
@@ -133,3 +135,15 @@ def _l2_normalization(context: Context, layer: Layer) -> None:
     # TFLite bounds the norm from below only for floats.
     least = 1e-6 if layer.output.dtype is DType.FLOAT32 else 1e-30
     context.define(layer.output, values / stored(context.evaluate(stored(squares).apply("SQRT").apply("MAX", least))))
+
+
+@lowers("LOCAL_RESPONSE_NORMALIZATION")
+def _local_response_normalization(context: Context, layer: Layer) -> None:
+    source, options = layer.input(0), layer.options
+    values, radius = stored(context.view(source, FLOATS)), min(options["radius"], source.shape[3] - 1)
+    squares, inside = context.allocate_padded(source.shape, Padding(((0, 0),) * 3 + ((radius, radius),)), FLOATS)
+    context.store(values.apply("SQUARE"), inside)
+    sums = context.allocate(source.shape)
+    pool(context, sums, squares.restrided((*source.shape, 1, 2 * radius + 1), (*squares.strides, 0, 4)), "SUM")
+    base, exponent = stored(sums).affine(options["alpha"], options["bias"]), -options["beta"]
+    context.define(layer.output, values * (base.apply("RSQRT") if exponent == -0.5 else base.apply("POW", exponent)))

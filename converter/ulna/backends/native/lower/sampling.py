@@ -13,8 +13,7 @@ from ulna.backends.native.lower.reduction import pool
 from ulna.backends.native.lower.registry import lowers
 from ulna.backends.native.view import FLOATS, Storage, View
 from ulna.ir import Array, DType, Layer
-from ulna.ops.image import pool_window
-from ulna.ops.window import layer_margins
+from ulna.ops.window import layer_margins, pool_window
 
 _BITS = Storage(DType.INT32)
 
