@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, assume, given, note, settings
 from hypothesis import strategies as st
 
 from operators import table
@@ -238,6 +238,16 @@ def graphs(draw, word):
     return sketch.sample(outputs)
 
 
+def describe(net):
+    names = {tensor: f"t{number}" for number, tensor in enumerate(net.inputs + [layer.output for layer in net])}
+    lines = []
+    for layer in net:
+        inputs = ", ".join(names.get(tensor, str(tensor.shape)) for tensor in layer.present_inputs())
+        options = [value for value in layer.options.values() if value not in (0, 1, "NONE")]
+        lines.append(f"{names[layer.output]}{list(layer.output.shape)} = {layer.op}({inputs}) {options or ''}")
+    return "; ".join([f"t0{list(net.inputs[0].shape)}", *lines, f"outputs {[names[tensor] for tensor in net.outputs]}"])
+
+
 def real_values(tensor, stored):
     quantization = tensor.quantization
     return stored if quantization is None else (stored - quantization.zero_point[0]) * quantization.scale[0]
@@ -250,6 +260,7 @@ def test_small_graph(word, data):
     """Under the numerics of a whole model, since a step's difference in one layer spreads through the next."""
     sample = data.draw(graphs(word))
     net = accepted_by_tflite(lambda: sample).network
+    note(describe(net))
     model, reference = net.to_tflite(), run_stock(net, sample.inputs)
     peers = []
     for resolver in (OpResolverType.AUTO, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES):
@@ -261,6 +272,6 @@ def test_small_graph(word, data):
             truth = real_values(tensor, reference[place])
             ours, *theirs = (np.linalg.norm(real_values(tensor, run[place]) - truth) for run in (outputs, *peers))
             floor = (1e-4 if word == "f32" else 1e-2) * np.linalg.norm(truth)
-            assert ours <= max(2 * max(theirs), floor), f"output {place} on {tier}: {[layer.op for layer in net]}"
+            assert ours <= max(2 * max(theirs), floor), f"output {place} on {tier}"
     for alone, shared in zip(outputs, run_delegated(sample, model, TIERS[-1], threads=2), strict=True):
         np.testing.assert_array_equal(alone, shared)

@@ -13,6 +13,7 @@ from ulna.backends.native.lower import (  # noqa: F401
     ranking,
     recurrent,
     reduction,
+    resize,
     sampling,
     variables,
     volumes,

@@ -1,7 +1,7 @@
 """LSTM cells: float, dynamic-range and integer.
 
 All gates share one matrix. The input's products are made for every time at once, so a time step is one product with
-the last output and two elementwise chains. The integer cell is computed in floats, and rounded where TFLite keeps state.
+the last output and two elementwise chains. The integer cell is computed in floats, and rounded where it keeps state.
 """
 
 from __future__ import annotations
