@@ -24,7 +24,8 @@ lint: $(BUILD)/installed
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
 
-format: $(BUILD)/installed
+format: build
+	$(BIN)/python tests/product/report_schemas.py
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $(NATIVE_SOURCES)

@@ -32,6 +32,7 @@ struct Session {
   int nodes = 0;
   // Set while the host is still to bring further subgraphs, which may hold the first nodes.
   bool awaited = true;
+  size_t next_subgraph = 0;
 };
 
 struct Node {
@@ -123,10 +124,10 @@ constexpr TfLiteRegistration kKernel = {.init = InitNode,
 
 Session* OpenSession(Delegate& delegate, const Subgraphs& subgraphs) {
   const TfLiteContext* key = subgraphs.contexts[0];
-  // Nodes prove that their interpreter lives. A session without any may be that of a dead one at the same address;
-  // a new interpreter always begins with subgraph 0.
+  // Nodes prove that their interpreter lives. A session without any may be that of a dead one at the same address,
+  // so it serves only the subgraph that is next in turn.
   Update(delegate, [&] {
-    if (Session* old = FindSession(delegate, key); old && subgraphs.own == 0) old->awaited = false;
+    if (Session* old = FindSession(delegate, key); old && subgraphs.own != old->next_subgraph) old->awaited = false;
   });
   Session* session;
   Update(delegate, [&] { session = FindSession(delegate, key); });
@@ -149,7 +150,8 @@ TfLiteStatus PrepareSubgraph(TfLiteContext* context, TfLiteDelegate* abi) {
   Session* session = subgraphs.contexts.size() ? OpenSession(delegate, subgraphs) : nullptr;
   if (!session) return Fail(context, Text().Add("%s", ulna_status_text(ULNA_OUT_OF_MEMORY)));
   const TfLiteStatus status = session->model.Claim(context, subgraphs.own, kKernel, abi);
-  if (status != kTfLiteOk || subgraphs.own + 1 == subgraphs.contexts.size()) {
+  session->next_subgraph = subgraphs.own + 1;
+  if (status != kTfLiteOk || session->next_subgraph == subgraphs.contexts.size()) {
     Update(delegate, [&] { session->awaited = false; });
   }
   return status;

@@ -164,23 +164,31 @@ def verify(
         _fail("the results are further from the reference than the limit")
 
 
-@app.command(epilog="Example: ulna profile model.tflite --top 10")
+@app.command(epilog="Example: ulna profile model.tflite --top 10 --html report.html")
 def profile(
     model: Model,
     top: Annotated[int | None, Option(min=1, metavar="N", help="Show only the slowest steps.")] = None,
     seconds: Annotated[float, Option(min=0, max=86400, metavar="S", help="The time to spend measuring.")] = 1.0,
+    trace: Annotated[Path | None, Option(metavar="FILE", help="Also write a trace that Perfetto opens.")] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page with the graph and the times.")] = None,
     signature: Signature = None,
     shape: Shapes = None,
     json: Json = False,
 ) -> None:
     """Time each step of a model, on one thread."""
     from ulna.cli import display
+    from ulna.files import write_atomically
     from ulna.tools.profile import profile
+    from ulna.tools.profile_export import to_html, to_trace
     from ulna.tools.workload import Workload
 
     with display.progress() as progress:
         progress("timing")
-        report = profile(Workload.open(model, signature, shape or ()), seconds)
+        report, plan = profile(Workload.open(model, signature, shape or ()), seconds)
+    if trace:
+        write_atomically(trace, [to_trace(report).encode()])
+    if html:
+        write_atomically(html, [to_html(report, plan).encode()])
     display.show(report, lambda report: display.profile(report, top), json)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ulna.delegate.planner import ModelPlan
 from ulna.delegate.recorder import Recorder
 from ulna.tools.machine import cpu_name, current_tier
 from ulna.tools.runner import Runner
@@ -39,8 +40,8 @@ class Profile:
     steps: list[StepTime]
 
 
-def profile(workload: Workload, seconds: float = 1.0) -> Profile:
-    """Medians over the runs, on one thread."""
+def profile(workload: Workload, seconds: float = 1.0) -> tuple[Profile, ModelPlan]:
+    """Medians over the runs, on one thread, and the plan that they are of."""
     recorder = Recorder(timed=True)
     runner = Runner(workload, options={"ulna_recorder": recorder.key}).allocate()
     feeds = workload.generate(4)
@@ -76,4 +77,5 @@ def profile(workload: Workload, seconds: float = 1.0) -> Profile:
         # Programs of other signatures, and those that initialize variables, never ran.
         if spent
     ]
-    return Profile(str(workload.path), cpu_name(), current_tier(), len(totals), total, total - sum(medians), steps)
+    report = Profile(str(workload.path), cpu_name(), current_tier(), len(totals), total, total - sum(medians), steps)
+    return report, recorder.plan
