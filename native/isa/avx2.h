@@ -15,6 +15,7 @@ using Table = BytewiseTable;
 
 ULNA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 ULNA_INLINE Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }
+ULNA_INLINE Floats inverse_root(Floats x) { return 1.0f / square_root(x); }
 ULNA_INLINE Floats round_even(Floats x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 ULNA_INLINE Ints round_to_int(Floats x) { return as<Ints>(_mm256_cvtps_epi32(x)); }
 ULNA_INLINE Floats from_half(Halves x) { return _mm256_cvtph_ps(as<__m128i>(x)); }

@@ -9,7 +9,7 @@
 
 namespace ulna::ULNA_TIER {
 
-inline constexpr TierShape kShape = {{10, 10, 8, 6}, 8};
+inline constexpr TierShape kShape = {{10, 10, 8, 6}, 16};
 using DotInput = uint8_t;
 
 ULNA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
@@ -24,6 +24,13 @@ ULNA_INLINE Halves to_half(Floats x) { return as<Halves>(_mm512_cvtps_ph(x, _MM_
 ULNA_INLINE Floats reciprocal(Floats x) {
   const Floats estimate = _mm512_rcp14_ps(x);
   return multiply_add(estimate, multiply_add(-x, estimate, splat<Floats>(1)), estimate);
+}
+
+ULNA_INLINE Floats inverse_root(Floats x) {
+  const Floats estimate = _mm512_rsqrt14_ps(x);
+  const Floats refined = estimate * multiply_add(x * estimate, -0.5f * estimate, splat<Floats>(1.5f));
+  // Refining makes NaN of zero and infinity, for which the estimate is exact.
+  return refined == refined ? refined : estimate;
 }
 
 ULNA_INLINE Ints dot(Ints sum, Ints input, Ints weights) {

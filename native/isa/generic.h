@@ -31,6 +31,11 @@ ULNA_INLINE V square_root(V x) {
   return x;
 }
 
+template <class V>
+ULNA_INLINE V inverse_root(V x) {
+  return 1.0f / square_root(x);
+}
+
 // Ties go to the even number.
 template <class V>
 ULNA_INLINE V round_even(V x) {

@@ -90,16 +90,32 @@ ULNA_INLINE Floats log(Floats x) {
   return x > 0.0f && x < kInfinity ? finite : special;
 }
 
+// For x within a quarter turn of zero. `odd` has its lowest bit set where the sign is to change.
+ULNA_INLINE Floats signed_sine(Floats x, Words odd) {
+  const Floats y = x * polynomial(x * x, 1.0f, -0.16666657f, 8.3330255e-3f, -1.9807419e-4f, 2.6019031e-6f);
+  return as<Floats>(as<Words>(y) ^ odd << 31);
+}
+
+// Up to here, whole half turns can be taken off exactly in single precision.
+inline constexpr float kNearAngle = 3000;
+
+// sin(x + half_turns * pi), for half_turns of 0 or 0.5.
+ULNA_INLINE Floats near_sine(Floats x, Floats half_turns) {
+  const Floats shifted = multiply_add(x, floats(0.318309886f), half_turns) + 0x1.8p23f;
+  const Floats turns = shifted - 0x1.8p23f - half_turns;
+  const Floats rest = multiply_add(turns, floats(-9.67502594e-4f), multiply_add(turns, floats(-3.140625f), x));
+  return signed_sine(multiply_add(turns, floats(-1.50995799e-7f), rest), as<Words>(shifted));
+}
+
 // sin(x + quarter_turns * pi / 2). Half turns are taken off in double precision, for large x.
-ULNA_INLINE Floats sine(Floats x, double quarter_turns) {
+ULNA_INLINE Floats far_sine(Floats x, double quarter_turns) {
   using Doubles = Vector<double>;
   const Doubles wide = __builtin_convertvector(x, Doubles);
   const Doubles shifted = wide * 0.3183098861837907 + quarter_turns / 2 + 0x1.8p52;
   const Doubles turns = shifted - 0x1.8p52 - quarter_turns / 2;
   const Doubles rest = wide - turns * 3.141592502593994 - turns * 1.5099579909783765e-7;
   const Floats r = clamp(__builtin_convertvector(rest, Floats), floats(-1.571f), floats(1.571f));
-  const Floats y = r * polynomial(r * r, 1.0f, -1.0f / 6, 1.0f / 120, -1.0f / 5040, 1.0f / 362880, -1.0f / 39916800);
-  return as<Floats>(as<Words>(y) ^ __builtin_convertvector(__builtin_bit_cast(Vector<uint64_t>, shifted), Words) << 31);
+  return signed_sine(r, __builtin_convertvector(__builtin_bit_cast(Vector<uint64_t>, shifted), Words));
 }
 
 // The remainder with the divisor's sign. Double precision keeps it exact for quotients of up to 2^29.

@@ -15,6 +15,7 @@ ULNA_INLINE Floats min(Floats a, Floats b) { return vminq_f32(a, b); }
 ULNA_INLINE Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
 ULNA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 ULNA_INLINE Floats square_root(Floats x) { return vsqrtq_f32(x); }
+ULNA_INLINE Floats inverse_root(Floats x) { return 1.0f / square_root(x); }
 ULNA_INLINE Floats round_even(Floats x) { return vrndnq_f32(x); }
 ULNA_INLINE Ints round_to_int(Floats x) { return vcvtnq_s32_f32(x); }
 ULNA_INLINE Floats from_half(Halves x) { return vcvt_f32_f16(as<float16x4_t>(x)); }

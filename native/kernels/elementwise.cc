@@ -1,125 +1,21 @@
 // Runs a chain of elementwise operations on a block of vectors that stays in registers, so that a chain costs one pass
 // over memory and one dispatch for each operation and block.
-#include "native/isa/math.h"
-#include "native/kernels/kernels.h"
+#include "native/kernels/block.h"
 
 namespace ulna::ULNA_TIER {
 namespace {
 
-// A block's vectors follow each other along the channels or, where those are few, along the columns.
-struct Place {
-  ptrdiff_t y, x, channel;
-  bool along_columns;
-  ptrdiff_t vectors, count, last_count;
-
-  ULNA_INLINE char* start(const Operand& operand) const { return operand.at(y, x) + channel * operand.channel; }
-  ULNA_INLINE ptrdiff_t step(const Operand& operand) const {
-    return along_columns ? operand.column : kLanes * operand.channel;
-  }
-  ULNA_INLINE ptrdiff_t elements(ptrdiff_t vector) const { return vector + 1 == vectors ? last_count : count; }
-};
-
-// Calls body(vector, address, elements) for the vectors that exist.
-template <class Body>
-ULNA_INLINE void each_vector(const Place& place, const Operand& operand, Body&& body) {
-  char* at = place.start(operand);
-  const ptrdiff_t step = place.step(operand);
-  for (ptrdiff_t i = 0; i < place.vectors; i++, at += step) body(i, at, place.elements(i));
-}
-
-template <class T, class Stored>
-ULNA_INLINE auto stored_form(Vector<T> x) {
-  if constexpr (kSame<T, float> && sizeof(Stored) < 4) {
-    constexpr float kLow = kSame<Stored, uint8_t> ? 0 : -(1 << (8 * sizeof(Stored) - 1));
-    const Floats bounded = clamp(x, floats(kLow), floats(kLow + (1 << 8 * sizeof(Stored)) - 1));
-    return __builtin_convertvector(round_to_int(bounded), Vector<Stored>);
-  } else {
-    return __builtin_convertvector(x, Vector<Stored>);
-  }
-}
-
-template <class T>
+template <class T, int kBlock>
 struct Chain {
-  using V = Vector<T>;
-  static constexpr bool kFloat = kSame<T, float>;
-  static constexpr int kBlock = kFloat ? kShape.chain_vectors : 4;
-  using Block = V[kBlock];
+  using Memory = Blocks<T, kBlock>;
+  using V = Memory::V;
+  using Block = Memory::Block;
+  static constexpr bool kFloat = Memory::kFloat;
+  static constexpr int kWidth = Memory::kWidth;
 
-  static ULNA_INLINE V number(int64_t bits) { return kFloat ? splat<V>(float_of(bits)) : splat<V>(bits); }
-
-  // Edges and odd strides go through memory, out of line, which keeps the common case short.
-  static __attribute__((noinline)) void load_any(V* to, const Place& place, const Operand& operand) {
-    for (ptrdiff_t i = place.vectors; i < kBlock; i++) to[i] = V{};
-    with_type(operand.type, [&](auto tag) {
-      using Stored = typename decltype(tag)::Type;
-      const ptrdiff_t stride = operand.channel;
-      each_vector(place, operand, [&](ptrdiff_t i, const char* from, ptrdiff_t count) ULNA_LAMBDA {
-        if (stride == sizeof(Stored)) return void(to[i] = load_as<T, Stored>(from, count));
-        if (stride == 0) return void(to[i] = splat<V>(load_as<T, Stored>(from, 1)[0]));
-        Stored gathered[kLanes] = {};
-        for (ptrdiff_t lane = 0; lane < count; lane++) gathered[lane] = load<Stored>(from + lane * stride);
-        to[i] = load_as<T, Stored>(gathered);
-      });
-    });
-  }
-
-  static __attribute__((noinline)) void store_any(const V* from, const Place& place, const Operand& operand) {
-    with_type(operand.type, [&](auto tag) {
-      using Stored = typename decltype(tag)::Type;
-      if constexpr (!kSame<Stored, Half>) {
-        const ptrdiff_t stride = operand.channel;
-        each_vector(place, operand, [&](ptrdiff_t i, char* to, ptrdiff_t count) ULNA_LAMBDA {
-          const auto stored = stored_form<T, Stored>(from[i]);
-          if (stride == sizeof(Stored)) return store_first(to, stored, count * sizeof(Stored));
-          for (ptrdiff_t lane = 0; lane < count; lane++) store<Stored>(to + lane * stride, stored[lane]);
-        });
-      }
-    });
-  }
-
-  static ULNA_INLINE bool is_plain(const Place& place, const Operand& operand) {
-    return place.vectors == kBlock && place.last_count == kLanes && operand.channel == kTypeBytes[operand.type];
-  }
-
-  static ULNA_INLINE void load_block(Block& x, Block& spare, const Place& place, const Operand& operand) {
-    const char* from = place.start(operand);
-    const ptrdiff_t step = place.step(operand);
-    const auto read = [&](auto tag) ULNA_LAMBDA {
-      unroll<kBlock>([&](auto i) ULNA_LAMBDA { x[i] = load_as<T, typename decltype(tag)::Type>(from), from += step; });
-    };
-    constexpr UlnaType kOwn = kFloat ? ULNA_TYPE_FLOAT32 : sizeof(T) == 4 ? ULNA_TYPE_INT32 : ULNA_TYPE_INT64;
-    if (is_plain(place, operand)) {
-      if (operand.type == kOwn) return read(Tag<T>{});
-      if (operand.type == ULNA_TYPE_UINT8) return read(Tag<uint8_t>{});
-      if (operand.type == ULNA_TYPE_INT8) return read(Tag<int8_t>{});
-    } else if (operand.channel == 0 && operand.type == kOwn && (step == 0 || place.vectors == kBlock)) {
-      return unroll<kBlock>([&](auto i) ULNA_LAMBDA { x[i] = splat<V>(load<T>(from)), from += step; });
-    }
-    load_any(spare, place, operand);
-    unroll<kBlock>([&](auto i) ULNA_LAMBDA { x[i] = spare[i]; });
-  }
-
-  static ULNA_INLINE void store_block(Block& x, Block& spare, const Place& place, const Operand& operand) {
-    if constexpr (kFloat) {
-      char* to = place.start(operand);
-      const ptrdiff_t step = place.step(operand);
-      const auto write_bytes = [&](auto tag) ULNA_LAMBDA {
-        unroll<kBlock / 4>([&](auto group) ULNA_LAMBDA {
-          const auto part = [&](int i) ULNA_LAMBDA { return round_to_int(min(floats(256), x[4 * group + i])); };
-          const Bytes bytes = narrow(tag, part(0), part(1), part(2), part(3));
-          if (step == kLanes) return store(to, bytes), void(to += kVectorBytes);
-          unroll<4>([&](auto i) ULNA_LAMBDA { store(to, slice<i * kLanes, kLanes>(bytes)), to += step; });
-        });
-      };
-      if (is_plain(place, operand)) {
-        if (operand.type == ULNA_TYPE_UINT8) return write_bytes(Tag<uint8_t>{});
-        if (operand.type == ULNA_TYPE_INT8) return write_bytes(Tag<int8_t>{});
-        if (operand.type == ULNA_TYPE_FLOAT32)
-          return unroll<kBlock>([&](auto i) ULNA_LAMBDA { store(to, x[i]), to += step; });
-      }
-    }
-    unroll<kBlock>([&](auto i) ULNA_LAMBDA { spare[i] = x[i]; });
-    store_any(spare, place, operand);
+  static ULNA_INLINE V number(int64_t bits) {
+    if constexpr (kFloat) return splat<V>(float_of(bits));
+    return splat<V>(bits);
   }
 
   static T integer_operation(int64_t operation, T a, T b) {
@@ -136,15 +32,22 @@ struct Chain {
   }
 
   // Operations that are long or rare. False for an integer divided by zero.
-  static __attribute__((noinline)) bool in_memory(int64_t operation, V* x, const V* other, const Place& place) {
-    for (ptrdiff_t i = 0; i < place.vectors; i++) {
-      if constexpr (kFloat) {
-        if (operation == ULNA_OP_POW) x[i] = power(x[i], other[i]);
-        if (operation == ULNA_OP_FLOOR_DIV) x[i] = round_down(x[i] / other[i]);
-        if (operation == ULNA_OP_FLOOR_MOD) x[i] = floor_modulo(x[i], other[i]);
-        if (operation == ULNA_OP_LOG) x[i] = log(x[i]);
-        if (operation == ULNA_OP_SIN || operation == ULNA_OP_COS) x[i] = sine(x[i], operation == ULNA_OP_COS);
-      } else {
+  static __attribute__((noinline)) bool in_memory(int64_t operation, V* x, const V* other, const Place place) {
+    if constexpr (kFloat) {
+      // Four at a time, since one alone would wait for its own results.
+      const auto each = [&](auto f) ULNA_LAMBDA {
+        for (ptrdiff_t i = 0; i < place.vectors; i += 4) {
+          unroll<4>([&](auto j) ULNA_LAMBDA { x[i + j] = f(x[i + j], other[i + j]); });
+        }
+      };
+      if (operation == ULNA_OP_POW) each(power);
+      if (operation == ULNA_OP_FLOOR_DIV) each([](V a, V b) ULNA_LAMBDA { return round_down(a / b); });
+      if (operation == ULNA_OP_FLOOR_MOD) each(floor_modulo);
+      if (operation == ULNA_OP_SIN || operation == ULNA_OP_COS) {
+        each([&](V a, V) ULNA_LAMBDA { return far_sine(a, operation == ULNA_OP_COS); });
+      }
+    } else {
+      for (ptrdiff_t i = 0; i < place.vectors; i++) {
         for (ptrdiff_t lane = 0; lane < place.elements(i); lane++) {
           if (operation != ULNA_OP_POW && other[i][lane] == 0) return false;
           x[i][lane] = integer_operation(operation, x[i][lane], other[i][lane]);
@@ -168,9 +71,11 @@ struct Chain {
       case ULNA_OP_SQRT:
         return apply([](V v) ULNA_LAMBDA { return square_root(v); });
       case ULNA_OP_RSQRT:
-        return apply([](V v) ULNA_LAMBDA { return 1.0f / square_root(v); });
+        return apply([](V v) ULNA_LAMBDA { return inverse_root(v); });
       case ULNA_OP_EXP:
         return apply(exp);
+      case ULNA_OP_LOG:
+        return apply(log);
       case ULNA_OP_TANH:
         return apply(tanh);
       case ULNA_OP_ELU:
@@ -201,7 +106,7 @@ struct Chain {
       };
       switch (operation) {
         case ULNA_OP_LOAD:
-          load_block(x, spare, place, walk.operands[a]);
+          Memory::load_block(x, spare, place, walk.operands[a]);
           break;
         case ULNA_OP_SAVE:
           each([&](int i) ULNA_LAMBDA { return temporaries[a][i] = x[i]; });
@@ -262,12 +167,21 @@ struct Chain {
             break;
           }
           [[fallthrough]];
+        case ULNA_OP_SIN:
+        case ULNA_OP_COS:
+          if constexpr (kFloat) {
+            V largest = {};
+            unroll<kBlock>([&](auto i) ULNA_LAMBDA { largest = max(largest, magnitude(x[i])); });
+            if (fold(largest, kMax) < kNearAngle) {
+              unary([turn = floats(operation == ULNA_OP_COS ? 0.5f : 0)](V v)
+                        ULNA_LAMBDA { return near_sine(v, turn); });
+              break;
+            }
+          }
+          [[fallthrough]];
         case ULNA_OP_POW:
         case ULNA_OP_FLOOR_DIV:
         case ULNA_OP_FLOOR_MOD:
-        case ULNA_OP_LOG:
-        case ULNA_OP_SIN:
-        case ULNA_OP_COS:
           unroll<kBlock>([&](auto i) ULNA_LAMBDA { spare[i] = x[i], spare_other[i] = number(next->b); });
           if (!in_memory(operation, spare, a < 0 ? spare_other : temporaries[a], place)) return false;
           each([&](int i) ULNA_LAMBDA { return spare[i]; });
@@ -276,28 +190,29 @@ struct Chain {
           if constexpr (kFloat) float_function(operation, unary);
       }
     }
-    store_block(x, spare, place, walk.operands[0]);
+    Memory::store_block(x, spare, place, walk.operands[0]);
     return true;
   }
 
-  static UlnaStatus run(const Call& call) {
-    const Walk walk(call, static_cast<int>(call.step->operands));
+  static __attribute__((noinline)) UlnaStatus run(const Call& call, const Walk& walk, bool along_columns) {
     const auto* first = reinterpret_cast<const UlnaInstruction*>(call.parameters + 1);
     const auto* end = reinterpret_cast<const UlnaInstruction*>(call.parameters + call.step->parameters);
-    const ptrdiff_t vectors = (walk.channels + kLanes - 1) / kLanes;
-    const auto blocks = [](ptrdiff_t count) { return (count + kBlock - 1) / kBlock; };
+    const size_t channels = walk.channels, columns = walk.columns;
     Place place;
-    place.along_columns = blocks(walk.columns) * vectors < blocks(vectors) * walk.columns;
-    const ptrdiff_t columns_at_once = place.along_columns ? kBlock : 1,
-                    channels_at_once = kBlock * kLanes / columns_at_once;
+    place.along_columns = along_columns;
+    const size_t columns_at_once = place.along_columns ? kBlock : 1;
+    const size_t channels_at_once = place.along_columns ? kWidth : kBlock * kWidth;
+    // A last block steps back to be whole, and repeats some work, unless that would read its own results.
+    bool steps_back = channels > channels_at_once;
+    for (int i = 1; i < call.step->operands; i++) steps_back &= walk.operands[i].data != walk.operands[0].data;
     for (place.y = 0; place.y < walk.rows; place.y++) {
-      for (place.x = 0; place.x < walk.columns; place.x += columns_at_once) {
-        for (place.channel = 0; place.channel < walk.channels; place.channel += channels_at_once) {
-          const ptrdiff_t channels = min(channels_at_once, walk.channels - place.channel);
-          place.vectors =
-              place.along_columns ? min(columns_at_once, walk.columns - place.x) : (channels + kLanes - 1) / kLanes;
-          place.count = min<ptrdiff_t>(channels, kLanes);
-          place.last_count = (channels - 1) % kLanes + 1;
+      for (size_t x = 0; x < columns; x += columns_at_once) {
+        for (size_t channel = 0; channel < channels; channel += channels_at_once) {
+          place.x = x, place.channel = steps_back ? min(channel, channels - channels_at_once) : channel;
+          const size_t count = min(channels_at_once, channels - place.channel);
+          place.vectors = place.along_columns ? min(columns_at_once, columns - x) : (count + kWidth - 1) / kWidth;
+          place.count = min<size_t>(count, kWidth), place.last_count = (count - 1) % kWidth + 1;
+          place.is_whole = place.vectors == kBlock && place.last_count == kWidth;
           if (!run_block(walk, place, first, end)) return ULNA_DIVISION_BY_ZERO;
         }
       }
@@ -306,11 +221,37 @@ struct Chain {
   }
 };
 
+// Long blocks spread the cost of dispatch, and short ones waste less at the edges.
+template <class T, int kLong>
+ULNA_INLINE UlnaStatus run_in_best_blocks(const Call& call) {
+  constexpr size_t kShort = 4, kWidth = Blocks<T, kShort>::kWidth, kDispatch = 6, kEdge = 12;
+  const Walk walk(call, static_cast<int>(call.step->operands));
+  const size_t columns = walk.columns, channels = walk.channels, vectors = (channels + kWidth - 1) / kWidth;
+  const auto cost = [&](size_t block, bool along_columns) ULNA_LAMBDA {
+    const size_t length = along_columns ? columns : vectors, lines = along_columns ? vectors : columns;
+    const bool has_edge = along_columns ? channels < kWidth || columns % block : channels < block * kWidth;
+    return lines * ((length + block - 1) / block * (block + kDispatch) + has_edge * kEdge);
+  };
+  const bool short_way = cost(kShort, true) < cost(kShort, false), long_way = cost(kLong, true) < cost(kLong, false);
+  return cost(kLong, long_way) < cost(kShort, short_way) ? Chain<T, kLong>::run(call, walk, long_way)
+                                                         : Chain<T, kShort>::run(call, walk, short_way);
+}
+
 }  // namespace
 
 UlnaStatus elementwise(const Call& call) {
-  if (call.parameters[0] == ULNA_TYPE_FLOAT32) return Chain<float>::run(call);
-  return call.parameters[0] == ULNA_TYPE_INT32 ? Chain<int32_t>::run(call) : Chain<int64_t>::run(call);
+  switch (call.parameters[0]) {
+    case ULNA_TYPE_FLOAT32:
+      return run_in_best_blocks<float, kShape.chain_vectors>(call);
+    case ULNA_TYPE_INT32:
+      return run_in_best_blocks<int32_t, kShape.chain_vectors>(call);
+    case ULNA_TYPE_INT64:
+      return run_in_best_blocks<int64_t, 4>(call);
+    case ULNA_TYPE_INT8:
+      return run_in_best_blocks<int8_t, 8>(call);
+    default:
+      return run_in_best_blocks<uint8_t, 8>(call);
+  }
 }
 
 }  // namespace ulna::ULNA_TIER

@@ -62,8 +62,10 @@ void top_of_row(char* indices, char* values, const char* from, ptrdiff_t length,
   // Only a damaged program lets the indices' memory change under us. They are bounded all the same.
   const auto value = [=](uint32_t index)
                          ULNA_LAMBDA { return load<T>(from + min<size_t>(index, length - 1) * sizeof(T)); };
-  const auto worse = [=](uint32_t a, uint32_t b)
-                         ULNA_LAMBDA { return (value(a) < value(b)) | ((value(a) == value(b)) & (a > b)); };
+  const auto worse = [=](uint32_t a, uint32_t b) ULNA_LAMBDA {
+    const T first = value(a), second = value(b);
+    return (first < second) | ((first == second) & (a > b));
+  };
   Heap<uint32_t, decltype(worse)> kept = {indices, count, worse};
   for (ptrdiff_t i = 0; i < count; i++) kept.set(i, i);
   kept.arrange();

@@ -33,10 +33,11 @@ unsigned result_of(const Bounds& b, int64_t reduction) {
 void elementwise(Bounds& b) {
   if (!b.require(b.step.parameters % 3 == 1)) return;
   const bool floating = b.words[0] == ULNA_TYPE_FLOAT32;
-  b.require(floating || b.words[0] == ULNA_TYPE_INT32 || b.words[0] == ULNA_TYPE_INT64);
+  const bool bytes = b.words[0] == ULNA_TYPE_INT8 || b.words[0] == ULNA_TYPE_UINT8;
+  b.require(floating || bytes || b.words[0] == ULNA_TYPE_INT32 || b.words[0] == ULNA_TYPE_INT64);
   const auto* const instructions = reinterpret_cast<const UlnaInstruction*>(b.words + 1);
   for (int64_t i = 0; i < b.step.parameters / 3; i++) b.require(is_sound(instructions[i], b.step.operands, floating));
-  for (int i = 0; i < b.step.operands; i++) b.touch(i, i ? kAnyType : kAnyType & ~kHalf, b.channels(i));
+  for (int i = 0; i < b.step.operands; i++) b.touch(i, bytes ? kByte : i ? kAnyType : kAnyType & ~kHalf, b.channels(i));
 }
 
 void lookup(Bounds& b) {

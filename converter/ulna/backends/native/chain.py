@@ -10,6 +10,7 @@ from ulna.backends.native.step import float_bits
 from ulna.ir import DType
 
 _COMMUTATIVE = ("ADD", "MUL", "EQUAL")
+_CHOICES = ("LOAD", "MIN", "MAX", "EQUAL", "LESS", "LESS_EQUAL", "SELECT")
 # Rough cycles for one vector. Any other operation takes one.
 _CYCLES = {
     **dict.fromkeys(("SQRT", "DIV", "FLOOR_DIV", "HARD_SWISH", "FLOOR", "TRUNCATE"), 3),
@@ -27,17 +28,31 @@ def type_code(dtype: DType) -> int:
     return int(getattr(lib, f"ULNA_TYPE_{'UINT8' if dtype is DType.BOOL else dtype.name}"))
 
 
+def _stays_within_bytes(node: Expression) -> bool:
+    if node.number is not None:
+        return node.number in (0, 1)
+    return node.operation in _CHOICES and all(map(_stays_within_bytes, node.arguments))
+
+
+def narrowest_domain(root: Expression, result: DType) -> DType:
+    """A chain that only compares bytes and picks among them need not widen them."""
+    types = {leaf.dtype for leaf in root.leaves} | {result}
+    signs = types - {DType.BOOL} or {DType.UINT8}
+    return signs.pop() if signs in ({DType.INT8}, {DType.UINT8}) and _stays_within_bytes(root) else root.domain
+
+
 class Chain:
     """The parameters of an elementwise step whose inputs are the expression's leaves, in order."""
 
-    def __init__(self, root: Expression) -> None:
-        self.words = [type_code(root.domain)]
+    def __init__(self, root: Expression, result: DType) -> None:
+        self.domain = narrowest_domain(root, result)
+        self.words = [type_code(self.domain)]
         self.cycles = 1
         self._root = root
         self._evaluate(root, 0)
 
     def _bits(self, value: Number) -> int:
-        return float_bits(value) if self._root.domain is DType.FLOAT32 else int(value)
+        return float_bits(value) if self.domain is DType.FLOAT32 else int(value)
 
     def _add(self, operation: str, a: int = 0, b: int = 0) -> None:
         self.words += (_code(operation), a, b)

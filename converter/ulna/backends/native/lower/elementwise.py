@@ -9,7 +9,7 @@ from ulna.backends.native import expression
 from ulna.backends.native.context import Context
 from ulna.backends.native.expression import Expression, domain_for, scaled_sum, stored
 from ulna.backends.native.lower.registry import lowers
-from ulna.backends.native.view import INTEGER_RANGES, Storage
+from ulna.backends.native.view import BYTES, INTEGER_RANGES, Storage
 from ulna.ir import DType, Layer, Tensor
 from ulna.ops.options import activation_range
 
@@ -127,6 +127,17 @@ def _formula(context: Context, layer: Layer) -> None:
         define_integers(context, layer.output, value)
 
 
+@lowers("MAXIMUM", "MINIMUM")
+def _extreme(context: Context, layer: Layer) -> None:
+    """TFLite compares quantized operands as they are stored."""
+    result = layer.output
+    if result.dtype not in BYTES:
+        return _formula(context, layer)
+    output = context.output(result)
+    operands = (context.view(tensor, Storage.of(tensor).retyped(output.dtype)) for tensor in layer.present_inputs())
+    return context.store(FORMULAS[layer.op](layer, *(stored(view, DType.INT32) for view in operands)), output)
+
+
 def real_weights(context: Context, tensor: Tensor) -> Expression:
     """The real values of a tensor that may have a scale for each channel."""
     quantization = tensor.quantization
@@ -160,6 +171,8 @@ def _cast(context: Context, layer: Layer) -> None:
     source, result = layer.input(0), layer.output
     if result.dtype is DType.FLOAT32:
         return context.define(result, in_domain(context, source, DType.FLOAT32))
+    if source.dtype in (DType.BOOL, *BYTES) and result.dtype in (*BYTES, source.dtype):
+        return context.define(result, context.view(source, Storage.of(source)).as_storage(Storage.of(result)))
     if result.dtype is DType.BOOL:
         value = in_domain(context, source, domain_for(source.dtype))
         return context.define(result, value.apply("EQUAL", 0).apply("EQUAL", 0))
