@@ -102,6 +102,7 @@ typedef enum UlnaKernel {
   ULNA_KERNEL_TOP_K,            // indices, input, values (written): UlnaTopK
   ULNA_KERNEL_CUMSUM,           // output, input: UlnaCumsum
   ULNA_KERNEL_DETECT,           // boxes; classes, scores, count, workspace (written); encodings, anchors, scores
+  ULNA_KERNEL_INTEGER_CELL,     // output, the input's sums, the last output's, cell state (written): UlnaIntegerCell
   ULNA_KERNEL_COUNT
 } UlnaKernel;
 
@@ -291,3 +292,16 @@ typedef struct UlnaDetect {
   int64_t least_score, most_overlap;
   int64_t y_scale, x_scale, height_scale, width_scale;
 } UlnaDetect;
+
+// mantissa * 2^(exponent - 31)
+typedef struct UlnaMultiplier {
+  int64_t mantissa, exponent;
+} UlnaMultiplier;
+
+// The sums are whole numbers held as floats, with the input, forget, cell and output gates' side by side.
+typedef struct UlnaIntegerCell {
+  UlnaMultiplier gates[4][2], hidden;
+  int64_t coupled;           // There are no sums for the input gate.
+  int64_t whole_bits, clip;  // Of the cell state.
+  int64_t zero, shift;       // The output is int8 with this zero point, stored after adding `shift`.
+} UlnaIntegerCell;

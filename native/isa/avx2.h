@@ -18,6 +18,9 @@ ULNA_INLINE Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }
 ULNA_INLINE Floats inverse_root(Floats x) { return 1.0f / square_root(x); }
 ULNA_INLINE Floats round_even(Floats x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 ULNA_INLINE Ints round_to_int(Floats x) { return as<Ints>(_mm256_cvtps_epi32(x)); }
+ULNA_INLINE Shorts multiply_high(Shorts a, Shorts b) {
+  return as<Shorts>(_mm256_mulhrs_epi16(as<__m256i>(a), as<__m256i>(b)));
+}
 ULNA_INLINE Floats from_half(Halves x) { return _mm256_cvtph_ps(as<__m128i>(x)); }
 ULNA_INLINE Halves to_half(Floats x) { return as<Halves>(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
 

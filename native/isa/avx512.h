@@ -17,6 +17,9 @@ ULNA_INLINE Floats square_root(Floats x) { return _mm512_sqrt_ps(x); }
 ULNA_INLINE Floats round_even(Floats x) { return _mm512_roundscale_ps(x, _MM_FROUND_NO_EXC); }
 ULNA_INLINE Ints round_to_int(Floats x) { return as<Ints>(_mm512_cvtps_epi32(x)); }
 ULNA_INLINE Floats scale_by_power(Floats x, Floats n) { return _mm512_scalef_ps(x, n); }
+ULNA_INLINE Shorts multiply_high(Shorts a, Shorts b) {
+  return as<Shorts>(_mm512_mulhrs_epi16(as<__m512i>(a), as<__m512i>(b)));
+}
 ULNA_INLINE Floats from_half(Halves x) { return _mm512_cvtph_ps(as<__m256i>(x)); }
 ULNA_INLINE Halves to_half(Floats x) { return as<Halves>(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
 

@@ -36,6 +36,14 @@ ULNA_INLINE V inverse_root(V x) {
   return 1.0f / square_root(x);
 }
 
+// a * b / 2^15, with ties rounded up. They must not both be -2^15.
+template <class V>
+ULNA_INLINE V multiply_high(V a, V b) {
+  using Wide = Vector<int32_t, sizeof(V) / 2>;
+  return __builtin_convertvector((__builtin_convertvector(a, Wide) * __builtin_convertvector(b, Wide) + 16384) >> 15,
+                                 V);
+}
+
 // Ties go to the even number.
 template <class V>
 ULNA_INLINE V round_even(V x) {

@@ -28,6 +28,7 @@ using Vector = typename VectorOf<T, N>::Type;
 using Floats = Vector<float>;
 using Ints = Vector<int32_t>;
 using Words = Vector<uint32_t>;
+using Shorts = Vector<int16_t, kVectorBytes / 2>;
 using Halves = Vector<uint16_t>;
 using Bytes = Vector<uint8_t, kVectorBytes>;
 

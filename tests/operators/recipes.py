@@ -56,8 +56,9 @@ def lstm(op, sketch, words, shape, cells, projection=0, coupled=False, peepholes
     ]
     intermediates = [net.tensor((0,), "int16", Quantization.of(2**-12)) for _ in range(4)] if integer else []
     intermediates += [net.tensor((0,), "int8", hidden)] if integer else []
+    exact = integer and not (peepholes or norms or projection)
     operands = [source, *forward, *recurrent, *peeps, *biases, *projected, *states, *gains]
-    return sketch.sample([net.apply(op, *operands, intermediates=intermediates, **options)], runs=3)
+    return sketch.sample([net.apply(op, *operands, intermediates=intermediates, **options)], runs=3, exact=exact)
 
 
 def lstm_row(op, small, large, *more):

@@ -67,7 +67,9 @@ def _check_lstm(layer: Layer) -> str | None:
     )
     if any(len(group) > 1 for group in groups):
         return "only some of its gates have an optional operand"
-    if layer.input(0).dtype is DType.INT8 and len(layer.intermediates) != 5:
+    if layer.input(0).dtype is DType.INT8 and not (
+        len(layer.intermediates) == 5 and layer.intermediates[4].quantization
+    ):
         return "only the integer cell with 16-bit gates is supported"
     return None
 

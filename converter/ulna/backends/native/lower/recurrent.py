@@ -1,7 +1,8 @@
 """LSTM cells: float, dynamic-range and integer.
 
 All gates share one matrix. The input's products are made for every time at once, so a time step is one product with
-the last output and two elementwise chains. The integer cell is computed in floats, and rounded where it keeps state.
+the last output and two elementwise chains. The integer cell has a kernel of its own instead, which is exact; with
+peepholes or layer norms it is computed in floats, and rounded where it keeps state.
 """
 
 from __future__ import annotations
@@ -10,12 +11,15 @@ import contextlib
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from ulna.backends.native.context import Context, whole_steps
 from ulna.backends.native.expression import Expression, real, stored
 from ulna.backends.native.lower.matrix import multiply_rows
 from ulna.backends.native.lower.products import Finish, Weights, input_storage, is_dynamic
 from ulna.backends.native.lower.reduction import reduced
 from ulna.backends.native.lower.registry import lowers
+from ulna.backends.native.step import parameters
 from ulna.backends.native.view import FLOATS, Storage, View
 from ulna.ir import DType, Layer, Tensor
 from ulna.ops import state
@@ -26,6 +30,8 @@ _PEEPHOLE_OF = {_INPUT: state.PEEPHOLES, _FORGET: state.PEEPHOLES + 1, _OUTPUT: 
 # The integer cell's gates saturate here: they are 16 bits with 12 behind the point.
 _GATE_LIMIT = 8.0
 _HIDDEN = 4
+# By the bits that they leave before the point.
+_CELL_SCALES = [2.0 ** (bits - 15) for bits in range(7)]
 
 
 @lowers("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
@@ -41,6 +47,10 @@ class _Lstm:
         source = layer.input(0)
         self.is_integer = source.dtype is DType.INT8
         self.has_norms = layer.optional_input(state.LAYER_NORMS + _FORGET) is not None
+        extras = self.has_norms or layer.optional_input(_PEEPHOLE_OF[_FORGET])
+        self.is_exact = (
+            self.is_integer and not extras and Storage.of(layer.input(state.CELL_STATE)).scale in _CELL_SCALES
+        )
         dynamic = is_dynamic(source, layer.input(state.INPUT_WEIGHTS + _FORGET))
         self.asymmetric = self.options["asymmetric_quantize_inputs"] if dynamic else None
         self.gates = [gate for gate in range(4) if layer.optional_input(state.INPUT_WEIGHTS + gate)]
@@ -53,33 +63,34 @@ class _Lstm:
         bounds = Finish(-_GATE_LIMIT, _GATE_LIMIT) if self.is_integer and not self.has_norms else Finish()
         from_input = context.allocate((self.times, self.batch, width))
         bias = None if self.has_norms else self._joined(state.BIASES)
-        self._multiply(from_input, self.rows, replace(self._weights(state.INPUT_WEIGHTS), bias=bias), bounds)
+        self._gate_products(from_input, self.rows, replace(self._weights(state.INPUT_WEIGHTS), bias=bias), bounds)
 
-        last_output, last_cell = (
-            context.raw(layer.input(position)).reshaped((self.batch, size))
-            for position, size in ((state.OUTPUT_STATE, self.width), (state.CELL_STATE, self.cells))
-        )
-        assert last_output is not None and last_cell is not None
+        last_output = context.reshaped(context.raw(layer.input(state.OUTPUT_STATE)), (self.batch, self.width))
+        last_cell = context.reshaped(context.raw(layer.input(state.CELL_STATE)), (self.batch, self.cells))
         storage = input_storage(context, layer.input(state.OUTPUT_STATE))
         outputs = context.allocate((self.times + 1, self.batch, self.width), storage)
-        cell, sums = self._scratch(self.cells), self._scratch(width)
         self._convert(last_output, outputs.sliced([0]))
-        context.store(real(last_cell), cell.sliced([0]))
+        cell, sums = last_cell.broadcast((self.times, self.batch, self.cells)), self._scratch(width)
         recurrent = self._weights(state.RECURRENT_WEIGHTS)
         projection = layer.optional_input(state.PROJECTION)
         projector = projection and Weights.of(context, projection, layer.optional_input(state.PROJECTION_BIAS))
+        hidden = outputs.part(0, 1, self.times)
+        if projector:
+            hidden = self._scratch(self.cells, self._hidden_storage().retyped(storage.dtype))
         # Whatever the loop reads of its other operands must be ready before it.
         for tensor in layer.present_inputs()[1:]:
             context.raw(tensor)
 
         with context.loop() if self.times > 1 else contextlib.nullcontext():
-            self._multiply(sums, outputs.part(0, 0, self.times), recurrent, replace(bounds, residual=from_input))
-            context.store(self._next_cell(sums, cell, last_cell.storage), cell)
-            hidden = self._gate(_OUTPUT, sums, cell).apply("LOGISTIC") * self._activated(stored(cell))
-            self._project(hidden, projector, outputs.part(0, 1, self.times), last_output.storage)
+            self._gate_products(sums, outputs.part(0, 0, self.times), recurrent, replace(bounds, residual=from_input))
+            if self.is_exact:
+                self._exact_step(hidden, from_input, sums, cell)
+            else:
+                self._step(hidden, sums, cell)
+            if projector:
+                self._project(outputs.part(0, 1, self.times), hidden, projector)
 
         self._convert(outputs.sliced([self.times]), last_output)
-        context.store(stored(cell.sliced([0])).affine(1 / (last_cell.storage.scale or 1)), last_cell)
         result = outputs.part(0, 1, self.times)
         result = result.sliced([0]) if layer.op == "LSTM" else self._time_first(result)
         if self.is_integer:
@@ -101,7 +112,11 @@ class _Lstm:
     def _convert(self, view: View, to: View) -> None:
         self.context.store(stored(view).affine(1, to.storage.zero - view.storage.zero), to)
 
-    def _multiply(self, output: View, rows: View, weights: Weights, finish: Finish) -> None:
+    def _gate_products(self, output: View, rows: View, weights: Weights, finish: Finish) -> None:
+        if self.is_exact:
+            # Its kernel takes the bare sums.
+            rows = rows.as_storage(rows.storage._replace(scale=1.0))
+            weights, finish = Weights(weights.values, bias=weights.bias), Finish()
         multiply_rows(self.context, output, rows, weights, finish, self.asymmetric)
 
     def _operands(self, first: int) -> list[Tensor]:
@@ -137,7 +152,7 @@ class _Lstm:
         value = stored(sums.part(2, self.gates.index(gate) * self.cells, self.cells))
         peephole = layer.optional_input(_PEEPHOLE_OF[gate]) if gate in _PEEPHOLE_OF else None
         if peephole:
-            value += stored(cell) * context.real(peephole)
+            value += real(cell) * context.real(peephole)
         if self.has_norms:
             value = self._normalized(gate, value)
         return value.clamp(-_GATE_LIMIT, _GATE_LIMIT) if self.is_integer and (peephole or self.has_norms) else value
@@ -166,40 +181,76 @@ class _Lstm:
         name = self.options["fused_activation_function"]
         return value.apply("TANH") if self.is_integer or name == "TANH" else value.clamp(*activation_range(name))
 
-    def _next_cell(self, sums: View, cell: View, storage: Storage) -> Expression:
+    def _hidden_storage(self) -> Storage:
+        """How the cell's result is held before any projection."""
+        if not self.is_integer:
+            return FLOATS
+        quantization = self.layer.intermediates[_HIDDEN].quantization
+        assert quantization is not None
+        # Before a projection, TFLite gives the zero point the other sign.
+        sign = -1 if self.layer.optional_input(state.PROJECTION) else 1
+        return Storage(DType.INT8, float(quantization.scale[0]), sign * int(quantization.zero_point[0]))
+
+    def _shift_for(self, view: View) -> int:
+        """What turns an int8 output into the number that a view holds for it."""
+        has_projection = self.layer.optional_input(state.PROJECTION)
+        own = self._hidden_storage() if has_projection else Storage.of(self.layer.input(state.OUTPUT_STATE))
+        return view.storage.zero - own.zero
+
+    def _clip(self, cell: View) -> float:
+        """The bound on the cell's stored numbers, or zero."""
+        clip, scale = self.options["cell_clip"], cell.storage.scale
+        return float(clip if scale is None else int(min(clip / scale, 32767)))
+
+    def _step(self, hidden: View, sums: View, cell: View) -> None:
         forget, fresh = (
             self._gate(_FORGET, sums, cell).apply("LOGISTIC"),
             self._activated(self._gate(_CELL, sums, cell)),
         )
         admit = self._gate(_INPUT, sums, cell).apply("LOGISTIC") if _INPUT in self.gates else forget.affine(-1, 1)
-        value = forget * stored(cell) + admit * fresh
-        if clip := self.options["cell_clip"]:
-            clip -= clip % storage.scale if storage.scale else 0
-            value = value.clamp(-clip, clip) if clip else value
-        return whole_steps(value, storage).affine(storage.scale) if storage.scale else value
+        value, clip = (forget * real(cell) + admit * fresh).affine(1 / (cell.storage.scale or 1)), self._clip(cell)
+        self.context.store(value.clamp(-clip, clip) if clip else value, cell)
+        value = self._gate(_OUTPUT, sums, cell).apply("LOGISTIC") * self._activated(real(cell))
+        if self.is_integer:
+            own = self._hidden_storage()
+            value = whole_steps(value, own).affine(1, own.zero + self._shift_for(hidden))
+        self.context.store(value, hidden)
 
-    def _project(self, hidden: Expression, projector: Weights | None, output: View, own: Storage) -> None:
-        """Writes the step's output. `own` is the storage of the state tensor that it ends up in."""
-        context, clip = self.context, self.options["proj_clip"]
-        if not self.is_integer:
-            if projector is None:
-                return context.store(hidden, output)
-            rows = self._scratch(self.cells)
-            context.store(hidden, rows)
-            return self._multiply(output, rows, projector, Finish(-clip, clip) if clip else Finish())
-
-        quantization = self.layer.intermediates[_HIDDEN].quantization
-        assert quantization is not None and own.scale is not None
-        # Before a projection, TFLite gives the zero point the other sign.
-        inner = Storage(
-            DType.INT8, float(quantization.scale[0]), int(quantization.zero_point[0]) * (-1 if projector else 1)
+    def _exact_step(self, hidden: View, from_input: View, sums: View, cell: View) -> None:
+        layer, own = self.layer, self._hidden_storage()
+        gates = [0] * 4 * (4 - len(self.gates))
+        for gate in self.gates:
+            for weights, source in ((state.INPUT_WEIGHTS, 0), (state.RECURRENT_WEIGHTS, state.OUTPUT_STATE)):
+                scales = (Storage.of(layer.input(position)).scale or 0 for position in (weights + gate, source))
+                gates += _multiplier(math.prod(scales) * 2**15 / _GATE_LIMIT)
+        assert own.scale is not None and cell.storage.scale is not None
+        words = parameters(
+            "UlnaIntegerCell",
+            gates=gates,
+            hidden=_multiplier(2**-30 / own.scale),
+            coupled=_INPUT not in self.gates,
+            whole_bits=_CELL_SCALES.index(cell.storage.scale),
+            clip=int(self._clip(cell)),
+            zero=own.zero,
+            shift=self._shift_for(hidden),
         )
-        steps = whole_steps(hidden, inner).affine(1, inner.zero)
-        if projector is not None:
-            rows, products = self._scratch(self.cells, inner.retyped(output.dtype)), self._scratch(self.width)
-            context.store(steps.affine(1, rows.storage.zero - inner.zero), rows)
-            self._multiply(products, rows, projector, Finish())
-            steps = whole_steps(stored(products), own).affine(1, own.zero)
-            if limit := min(127, int(clip / own.scale)):
-                steps = steps.clamp(-limit, limit)
+        views = [hidden, from_input, sums, cell]
+        self.context.emit("INTEGER_CELL", views, words, lead=2, cycles=120, writes=(0, 3), is_serial=True)
+
+    def _project(self, output: View, hidden: View, projector: Weights) -> None:
+        context, clip, own = self.context, self.options["proj_clip"], Storage.of(self.layer.input(state.OUTPUT_STATE))
+        if own.scale is None:
+            finish = Finish(-clip, clip) if clip else Finish()
+            return multiply_rows(context, output, hidden, projector, finish, self.asymmetric)
+        products = self._scratch(self.width)
+        multiply_rows(context, products, hidden, projector)
+        steps = whole_steps(stored(products), own).affine(1, own.zero)
+        if limit := int(min(127, clip / own.scale)):
+            steps = steps.clamp(-limit, limit)
         return context.store(steps.affine(1, output.storage.zero - own.zero), output)
+
+
+def _multiplier(value: float) -> tuple[int, int]:
+    """A UlnaMultiplier. TFLite rounds the factor to float32 first, which the mantissa then holds exactly."""
+    mantissa, exponent = math.frexp(np.float32(value))
+    return (int(mantissa * 2**31), min(exponent, 30)) if exponent >= -31 else (0, 0)
