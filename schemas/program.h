@@ -85,12 +85,13 @@ typedef enum UlnaKernel {
   ULNA_KERNEL_WINDOW_SUMS,      // row terms, input: UlnaWindowSums
   ULNA_KERNEL_QUANTIZE_ROWS,    // output, input, row terms (written): UlnaQuantizeRows
   ULNA_KERNEL_WINOGRAD_INPUT,   // transformed tiles, input: UlnaWinograd
-  ULNA_KERNEL_WINOGRAD_OUTPUT,  // output, products, [bias], [residual]: UlnaWinograd
+  ULNA_KERNEL_WINOGRAD_OUTPUT,  // output, products, [bias], [residual], [slopes, or for bytes scales]: UlnaWinograd
   ULNA_KERNEL_ELEMENTWISE,      // output, inputs...: the UlnaType to compute in, then UlnaInstructions
   ULNA_KERNEL_LOOKUP,           // output, input, table of 256 bytes
   ULNA_KERNEL_POOL,             // output, input: UlnaPool
   ULNA_KERNEL_REDUCE,           // output, input: UlnaReduce
   ULNA_KERNEL_SOFTMAX,          // output, input: UlnaSoftmax
+  ULNA_KERNEL_NORMALIZE,        // output, input, [gain], [bias]: UlnaNormalize
   ULNA_KERNEL_INTERPOLATE,      // output, input, samples: UlnaInterpolate
   ULNA_KERNEL_COPY,             // output, input
   ULNA_KERNEL_BORDER,           // output: UlnaBorder
@@ -113,7 +114,8 @@ typedef struct UlnaTaps {
 typedef enum UlnaArithmetic {
   ULNA_ARITHMETIC_FLOAT,
   ULNA_ARITHMETIC_HALF_WEIGHTS,  // Float arithmetic on weights that are kept as float16.
-  ULNA_ARITHMETIC_INTEGER,       // The tier's dot product, of bytes or of 16-bit pairs.
+  ULNA_ARITHMETIC_BYTES,         // Dot products of four bytes.
+  ULNA_ARITHMETIC_PAIRS,         // Dot products of two 16-bit integers. These sums alone can be output as they are.
   ULNA_ARITHMETIC_COUNT
 } UlnaArithmetic;
 
@@ -161,7 +163,7 @@ typedef struct UlnaWinograd {
   int64_t tile, point_stride;
   int64_t pixel_row, pixel_column, residual_row, residual_column;  // Strides within a tile.
   int64_t height, width;                                           // Of the image, in pixels.
-  int64_t low, high;                                               // Floats.
+  int64_t low, high, output_zero;                                  // Floats.
 } UlnaWinograd;
 
 // An elementwise chain works on one running value, x. `a` and `b` are as each operation says.
@@ -231,6 +233,12 @@ typedef struct UlnaSoftmax {
   int64_t beta;  // A float.
   int64_t logarithm;
 } UlnaSoftmax;
+
+// Divides by the root of the mean square plus epsilon, after taking off the mean if `centred`.
+typedef struct UlnaNormalize {
+  int64_t centred;
+  int64_t epsilon;  // A float.
+} UlnaNormalize;
 
 // A pixel's sample is an int32 index among `count` inputs `stride` apart, and the float weight of the next input.
 typedef struct UlnaInterpolate {

@@ -5,12 +5,12 @@
 #include "native/isa/generic.h"
 
 #define ULNA_HAS_HALF 1
+#define ULNA_HAS_PAIRS 1
 #define ULNA_DOT_DEPTH 2
 
 namespace ulna::ULNA_TIER {
 
 inline constexpr TierShape kShape = {{8, 5, 3, 2}, 8};
-using DotInput = int16_t;
 using Table = BytewiseTable;
 
 ULNA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
@@ -21,7 +21,7 @@ ULNA_INLINE Ints round_to_int(Floats x) { return as<Ints>(_mm256_cvtps_epi32(x))
 ULNA_INLINE Floats from_half(Halves x) { return _mm256_cvtph_ps(as<__m128i>(x)); }
 ULNA_INLINE Halves to_half(Floats x) { return as<Halves>(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
 
-ULNA_INLINE Ints dot(Ints sum, Ints input, Ints weights) {
+ULNA_INLINE Ints dot_pairs(Ints sum, Ints input, Ints weights) {
   return as<Ints>(_mm256_add_epi32(as<__m256i>(sum), _mm256_madd_epi16(as<__m256i>(input), as<__m256i>(weights))));
 }
 

@@ -5,12 +5,12 @@
 #include "native/isa/generic.h"
 
 #define ULNA_HAS_HALF 1
+#define ULNA_HAS_PAIRS 1
 #define ULNA_DOT_DEPTH 4
 
 namespace ulna::ULNA_TIER {
 
 inline constexpr TierShape kShape = {{10, 10, 8, 6}, 16};
-using DotInput = uint8_t;
 
 ULNA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 ULNA_INLINE Floats square_root(Floats x) { return _mm512_sqrt_ps(x); }
@@ -35,6 +35,10 @@ ULNA_INLINE Floats inverse_root(Floats x) {
 
 ULNA_INLINE Ints dot(Ints sum, Ints input, Ints weights) {
   return as<Ints>(_mm512_dpbusd_epi32(as<__m512i>(sum), as<__m512i>(input), as<__m512i>(weights)));
+}
+
+ULNA_INLINE Ints dot_pairs(Ints sum, Ints input, Ints weights) {
+  return as<Ints>(_mm512_dpwssd_epi32(as<__m512i>(sum), as<__m512i>(input), as<__m512i>(weights)));
 }
 
 // Byte instructions stay within 128 bits. This transposes the 4 by 4 words, which makes up for that.

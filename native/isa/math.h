@@ -4,7 +4,7 @@
 
 namespace ulna::ULNA_TIER {
 
-inline constexpr float kInfinity = __builtin_inff();
+inline constexpr float kInfinity = __builtin_inff(), kLog2E = 1.44269504f;
 
 ULNA_INLINE Floats floats(float x) { return splat<Floats>(x); }
 ULNA_INLINE Floats magnitude(Floats x) { return as<Floats>(as<Words>(x) & 0x7fffffffu); }
@@ -36,20 +36,19 @@ ULNA_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
 struct Exponential {
   Floats power, excess;
   ULNA_INLINE explicit Exponential(Floats x) {
-    power = multiply_add(x, floats(1.44269504f), floats(0x1.8p23f)) - 0x1.8p23f;
+    power = multiply_add(x, floats(kLog2E), floats(0x1.8p23f)) - 0x1.8p23f;
     const Floats rest = multiply_add(power, floats(2.12194440e-4f), multiply_add(power, floats(-0.693359375f), x));
     excess = rest * polynomial(rest, 0.9999997f, 0.4999915f, 0.1666765f, 0.04189797f, 0.00828929f);
   }
 };
 
-// For x between -87 and 88.
-ULNA_INLINE Floats bounded_exp(Floats x) {
-  const Exponential e(x);
-  return scale_by_power(e.excess + 1.0f, e.power);
+// For x between -126 and 127.
+ULNA_INLINE Floats two_to_the(Floats x) {
+  const Floats whole = x + 0x1.8p23f - 0x1.8p23f;
+  const Floats rest =
+      polynomial(x - whole, 1.0f, 0.693146977f, 0.240222419f, 0.055507339f, 0.00967152334f, 0.00132647051f);
+  return scale_by_power(rest, whole);
 }
-
-// For x up to 88. Results too small for a normal float are zero.
-ULNA_INLINE Floats vanishing_exp(Floats x) { return x < -87.0f ? Floats{} : bounded_exp(x); }
 
 ULNA_INLINE Floats exp(Floats x) {
   const Exponential e(min(floats(89), x));
@@ -64,19 +63,21 @@ ULNA_INLINE Floats exp_minus_one(Floats x) {
   return multiply_add(e.excess, scale, scale - 1.0f);
 }
 
-ULNA_INLINE Floats logistic(Floats x) { return reciprocal(1.0f + bounded_exp(clamp(-x, floats(-87), floats(87)))); }
+ULNA_INLINE Floats logistic(Floats x) {
+  return reciprocal(1.0f + two_to_the(clamp(x * -kLog2E, floats(-125), floats(125))));
+}
 
 ULNA_INLINE Floats tanh(Floats x) {
   const Floats e = exp_minus_one(-2.0f * magnitude(x));
   return with_sign_of(x, magnitude(e * reciprocal(e + 2.0f)));
 }
 
-// x times the normal distribution, whose tail is formula 7.1.26 of Abramowitz and Stegun.
+// x times the normal distribution. The polynomial is a fit to the logarithm of its tail.
 ULNA_INLINE Floats gelu(Floats x) {
-  const Floats distance = min(floats(13), magnitude(x));
-  const Floats t = reciprocal(multiply_add(distance, floats(0.23164189f), floats(1)));
-  const Floats series = t * polynomial(t, 0.127414796f, -0.142248368f, 0.710706871f, -0.726576013f, 0.530702714f);
-  return multiply_add(-distance * series, bounded_exp(-0.5f * distance * distance), max(Floats{}, x));
+  const Floats distance = min(floats(9), magnitude(x));
+  const Floats tail = two_to_the(
+      polynomial(distance, -1.0f, -1.15102274f, -0.459531822f, -0.0522094172f, 0.00722386223f, -0.000491607562f));
+  return multiply_add(-distance, tail, max(Floats{}, x));
 }
 
 ULNA_INLINE Floats log(Floats x) {

@@ -49,7 +49,6 @@ struct Table {
 
 #if !defined(ULNA_TIER_NEON_BUILD)
 #define ULNA_DOT_DEPTH 4
-using DotInput = int8_t;
 
 ULNA_INLINE Ints dot(Ints sum, Ints input, Ints weights) {
   return vdotq_s32(sum, as<int8x16_t>(input), as<int8x16_t>(weights));

@@ -16,21 +16,27 @@ struct FloatArithmetic {
   }
 };
 
-#if ULNA_DOT_DEPTH
+template <int kElements, Ints (*kDot)(Ints, Ints, Ints)>
 struct IntegerArithmetic {
   using Lane = int32_t;
   using Sum = Ints;
-  static constexpr int kDepth = ULNA_DOT_DEPTH, kWeightBytes = kVectorBytes;
+  static constexpr int kDepth = kElements, kWeightBytes = kVectorBytes;
   static ULNA_INLINE Ints weights(const char* from) { return load<Ints>(from); }
-  static ULNA_INLINE Ints accumulate(Ints sum, Ints input, Ints weights) { return dot(sum, input, weights); }
+  static ULNA_INLINE Ints accumulate(Ints sum, Ints input, Ints weights) { return kDot(sum, input, weights); }
 };
+
+#if ULNA_DOT_DEPTH == 4
+using ByteArithmetic = IntegerArithmetic<4, dot>;
 #endif
 
 // Calls body(Tag<Arithmetic>). The checker lets through only those that the tier has.
 template <class Body>
 ULNA_INLINE void with_arithmetic(int64_t arithmetic, Body&& body) {
-#if ULNA_DOT_DEPTH
-  if (arithmetic == ULNA_ARITHMETIC_INTEGER) return body(Tag<IntegerArithmetic>{});
+#if ULNA_DOT_DEPTH == 4
+  if (arithmetic == ULNA_ARITHMETIC_BYTES) return body(Tag<ByteArithmetic>{});
+#endif
+#if ULNA_HAS_PAIRS
+  if (arithmetic == ULNA_ARITHMETIC_PAIRS) return body(Tag<IntegerArithmetic<2, dot_pairs>>{});
 #endif
 #if ULNA_HAS_HALF
   if (arithmetic == ULNA_ARITHMETIC_HALF_WEIGHTS) return body(Tag<FloatArithmetic<Half>>{});
@@ -74,6 +80,19 @@ ULNA_INLINE void clamp_tile(Floats (&tile)[kHeight][kWidth], const Finish& finis
 }
 
 // `pixel(m)` is where row m of the tile goes, and `last` counts the channels of its last vector.
+template <class V, int kHeight, int kWidth, class Pixel>
+ULNA_INLINE void store_words(V (&tile)[kHeight][kWidth], ptrdiff_t last, Pixel&& pixel) {
+  const auto write = [&](ptrdiff_t count) ULNA_LAMBDA {
+    unroll<kHeight>([&](auto m) ULNA_LAMBDA {
+      char* const to = pixel(m);
+      unroll<kWidth>([&](auto v) ULNA_LAMBDA {
+        store_first(to + v * kVectorBytes, tile[m][v], 4 * (v + 1 == kWidth ? count : kLanes));
+      });
+    });
+  };
+  last == kLanes ? write(kLanes) : write(last);
+}
+
 template <int kHeight, int kWidth, class Pixel>
 ULNA_INLINE void store_floats(Floats (&tile)[kHeight][kWidth], const Finish& finish, const char* panel, ptrdiff_t last,
                               Pixel&& pixel) {
@@ -84,15 +103,7 @@ ULNA_INLINE void store_floats(Floats (&tile)[kHeight][kWidth], const Finish& fin
     });
   }
   clamp_tile(tile, finish);
-  const auto write = [&](ptrdiff_t count) ULNA_LAMBDA {
-    unroll<kHeight>([&](auto m) ULNA_LAMBDA {
-      char* const to = pixel(m);
-      unroll<kWidth>([&](auto v) ULNA_LAMBDA {
-        store_first(to + v * kVectorBytes, tile[m][v], 4 * (v + 1 == kWidth ? count : kLanes));
-      });
-    });
-  };
-  last == kLanes ? write(kLanes) : write(last);
+  store_words(tile, last, pixel);
 }
 
 template <int kHeight, int kWidth, class Pixel>

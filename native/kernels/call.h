@@ -54,6 +54,7 @@ using Kernel = UlnaStatus(const Call&);
   ROW(POOL, pool, false)                       \
   ROW(REDUCE, reduce, false)                   \
   ROW(SOFTMAX, softmax, false)                 \
+  ROW(NORMALIZE, normalize, false)             \
   ROW(INTERPOLATE, interpolate, false)         \
   ROW(COPY, copy, false)                       \
   ROW(BORDER, border, false)                   \
@@ -72,7 +73,7 @@ inline constexpr int kMaxDepthwiseTaps = 8, kMaxDepthwiseSpan = 40;
 struct Tier {
   int lanes;
   int dot_depth;  // Integers in a 32-bit lane, or zero where the tier multiplies them as floats.
-  bool has_half;
+  bool has_half, has_pairs;
   Kernel* kernels[ULNA_KERNEL_COUNT];
 };
 

@@ -16,6 +16,9 @@ struct Block {
   // The panel at hand.
   const char* panel;
   ptrdiff_t group_input, channel, last;
+  // The tiles fetch the next panel between them, so that it need not come from memory when its turn comes.
+  mutable const char* ahead;
+  const char* end_of_next;
   char* pixels[kOperands][kBlockPixels + kLanes];
 };
 
@@ -24,9 +27,11 @@ ULNA_INLINE void multiply(Sum (&sums)[kHeight][kWidth], const Block& block, ptrd
   const char* inputs[kHeight];
   unroll<kHeight>([&](auto m) ULNA_LAMBDA { inputs[m] = block.pixels[kInput][first + m]; });
   const char* weights = block.panel + ULNA_PANEL_HEADER_ROWS * kWidth * kVectorBytes;
+  const char* ahead = block.ahead;
   const auto next_weights = [&](Sum(&row)[kWidth]) ULNA_LAMBDA {
     unroll<kWidth>([&](auto v) ULNA_LAMBDA { row[v] = Arithmetic::weights(weights + v * Arithmetic::kWeightBytes); });
     weights += kWidth * Arithmetic::kWeightBytes;
+    if constexpr (kWidth * kVectorBytes >= 192) __builtin_prefetch(ahead += Arithmetic::kWeightBytes, 0, 2);
   };
   ptrdiff_t row_start = block.group_input, rows_left = block.taps.height;
   do {
@@ -59,6 +64,7 @@ ULNA_INLINE void multiply(Sum (&sums)[kHeight][kWidth], const Block& block, ptrd
     } while (--columns_left);
     row_start += block.taps.row_stride;
   } while (--rows_left);
+  block.ahead = min(ahead, block.end_of_next);
 }
 
 template <class Arithmetic, int kHeight, int kWidth>
@@ -82,9 +88,11 @@ ULNA_INLINE void tile(const Block& block, ptrdiff_t first) {
     };
     if (block.has_row_terms) finish.type == ULNA_TYPE_FLOAT32 ? add_terms(Index<1>{}) : add_terms(Index<0>{});
   }
+  const ptrdiff_t channel = block.channel, last = block.last;
+  const auto words = [&](int m) ULNA_LAMBDA { return pixel(kOutput, m) + 4 * channel; };
+  if (Arithmetic::kDepth == 2 && finish.type == ULNA_TYPE_INT32) return store_words(sums, last, words);
   Floats values[kHeight][kWidth];
   over_tile<kHeight, kWidth>([&](auto m, auto v) ULNA_LAMBDA { values[m][v] = to_floats(sums[m][v]); });
-  const ptrdiff_t channel = block.channel, last = block.last;
   if (finish.type != ULNA_TYPE_FLOAT32) {
     return store_bytes(values, finish, panel, last, [&](int m) ULNA_LAMBDA { return pixel(kOutput, m) + channel; });
   }
@@ -104,7 +112,7 @@ ULNA_INLINE void tile(const Block& block, ptrdiff_t first) {
       values[m][v] += load_as<float, float>(from, v + 1 == kWidth ? last : kLanes);
     });
   }
-  store_floats(values, finish, panel, last, [&](int m) ULNA_LAMBDA { return pixel(kOutput, m) + 4 * channel; });
+  store_floats(values, finish, panel, last, words);
 }
 
 template <class Arithmetic, int kHeight, int kWidth>
@@ -159,6 +167,7 @@ void convolve_with(const Call& call, Block& block) {
         const ptrdiff_t channels = min<ptrdiff_t>(p.panel_vectors * kLanes, end - channel);
         const ptrdiff_t vectors = (channels + kLanes - 1) / kLanes;
         block.panel = call.operands[kWeights].data + (group * group_vectors + channel / kLanes) * vector_bytes;
+        block.ahead = block.panel + vectors * vector_bytes, block.end_of_next = block.ahead + vectors * vector_bytes;
         block.channel = group * p.group_channels + channel;
         block.last = channels - (vectors - 1) * kLanes;
         unroll<4>([&](auto i) ULNA_LAMBDA {

@@ -5,7 +5,7 @@
 namespace ulna::ULNA_TIER {
 namespace {
 
-// One vector of channels along a part of one output row.
+// One vector of channels along a part of some output rows.
 struct Strip {
   char* output;
   const char *input, *panel, *weights;
@@ -14,7 +14,8 @@ struct Strip {
 
 struct Layout {
   Finish finish;
-  ptrdiff_t columns, output_column;
+  ptrdiff_t rows, columns, output_row, output_column;
+  ptrdiff_t input_row, weight_row;
   ptrdiff_t lines, width;
   ptrdiff_t line_stride, tap_stride, column_stride;  // In the input.
   ptrdiff_t weight_line, weight_tap;
@@ -85,9 +86,12 @@ template <class Arithmetic, int kTile, int kTaps, int kStride, bool kWhole = tru
 void tiles(const Layout& shared_layout, const Strip& shared_strip) {
   // Copies, which stores to the output cannot alias.
   const Layout layout = shared_layout;
-  const Strip strip = shared_strip;
-  for (ptrdiff_t x = 0; x < layout.columns; x += kTile) {
-    tile<Arithmetic, kTile, kTaps, kStride, kWhole>(layout, strip, min(x, layout.columns - kTile));
+  Strip strip = shared_strip;
+  for (ptrdiff_t y = 0; y < layout.rows; y++) {
+    for (ptrdiff_t x = 0; x < layout.columns; x += kTile) {
+      tile<Arithmetic, kTile, kTaps, kStride, kWhole>(layout, strip, min(x, layout.columns - kTile));
+    }
+    strip.output += layout.output_row, strip.input += layout.input_row, strip.weights += layout.weight_row;
   }
 }
 
@@ -96,23 +100,29 @@ using StripKernel = void(const Layout&, const Strip&);
 template <class Arithmetic, int kTaps, int kStride, bool kWhole = true>
 StripKernel* for_columns(ptrdiff_t columns) {
   if (columns < 4) return tiles<Arithmetic, 1, 0, 0, kWhole>;
+  if (columns == 5 && kTaps == 3) return tiles < Arithmetic, kTaps == 3 ? 5 : 4, kTaps, kStride, kWhole > ;
+  if ((columns == 6 || (columns > 8 && columns <= 12)) && kTaps == 3)
+    return tiles < Arithmetic, kTaps == 3 ? 6 : 4, kTaps, kStride, kWhole > ;
   if (columns < 7) return tiles<Arithmetic, 4, kTaps, kStride, kWhole>;
   if ((columns + 6) / 7 == (columns + 7) / 8) return tiles<Arithmetic, 7, kTaps, kStride, kWhole>;
   return tiles<Arithmetic, 8, kTaps, kStride, kWhole>;
 }
 
-template <class Arithmetic>
+template <class Arithmetic, bool kWhole = true>
 StripKernel* for_layout(const Layout& layout) {
   const bool dense = kSame<typename Arithmetic::Sum, Floats> || layout.tap_stride == 4 * kVectorBytes;
   const auto is = [&](int taps, int stride) {
     return dense && layout.width == taps && layout.column_stride == stride * layout.tap_stride;
   };
-  if (is(3, 1)) return for_columns<Arithmetic, 3, 1>(layout.columns);
+  if (is(3, 1)) return for_columns<Arithmetic, 3, 1, kWhole>(layout.columns);
+  if (!kWhole) return for_columns<Arithmetic, 0, 0, kWhole>(layout.columns);
   if (is(3, 2)) return for_columns<Arithmetic, 3, 2>(layout.columns);
   if (is(5, 1)) return for_columns<Arithmetic, 5, 1>(layout.columns);
   if (is(5, 2)) return for_columns<Arithmetic, 5, 2>(layout.columns);
   return for_columns<Arithmetic, 0, 0>(layout.columns);
 }
+
+constexpr int kRowsTogether = 16;
 
 void depthwise_floats(const Call& call, Layout layout) {
   using Arithmetic = FloatArithmetic<float>;
@@ -122,8 +132,12 @@ void depthwise_floats(const Call& call, Layout layout) {
   layout.line_stride = taps.row_stride, layout.tap_stride = taps.column_stride, layout.column_stride = input.column;
   layout.weight_line = kVectorBytes, layout.weight_tap = taps.height * kVectorBytes;
   StripKernel* const whole = for_layout<Arithmetic>(layout);
-  StripKernel* const partial = for_columns<Arithmetic, 0, 0, false>(layout.columns);
-  for (ptrdiff_t y = 0; y < call.rows; y++) {
+  StripKernel* const partial = for_layout<Arithmetic, false>(layout);
+  // Going down a few rows with one vector of channels keeps the rows that they share in the first-level cache.
+  const ptrdiff_t together = kRowsTogether;
+  layout.input_row = input.row;
+  for (ptrdiff_t y = 0; y < call.rows; y += together) {
+    layout.rows = min(together, call.rows - y);
     const char* panel = call.operands[2].data;
     for (ptrdiff_t channel = 0; channel < call.channels; channel += kLanes) {
       const Strip strip = {output.at(y, 0) + channel * output.channel, input.at(y, 0) + 4 * channel, panel,
@@ -174,14 +188,15 @@ void depthwise_bytes(const Call& call, Layout layout) {
   layout.line_stride = sizeof staged[0];
   layout.tap_stride = dilation * sizeof staged[0][0], layout.column_stride = stride * sizeof staged[0][0];
   layout.weight_line = kVectorBytes, layout.weight_tap = sizeof shifted[0][0][0][0];
+  layout.weight_row = sizeof shifted[0][0];
   layout.passes = p.weight_zero ? 2 : 1, layout.weight_pass = sizeof shifted[0][0][0];
-  StripKernel* const kernel = for_layout<IntegerArithmetic>(layout);
+  StripKernel* const kernel = for_layout<ByteArithmetic>(layout);
   const ptrdiff_t span = (layout.columns - 1) * stride + reach;
   int shift = 0;
   for (int rows = 1; p.taps.height + rows <= 4 * layout.lines; rows++) {
     if (input.row == rows * p.taps.row_stride) shift = rows;
   }
-  const ptrdiff_t panel_bytes = packed_bytes_per_vector<IntegerArithmetic>(p.taps.width * layout.lines);
+  const ptrdiff_t panel_bytes = packed_bytes_per_vector<ByteArithmetic>(p.taps.width * layout.lines);
 
   for (ptrdiff_t channel = 0; channel < call.channels; channel += kVectorBytes) {
     const ptrdiff_t count = min<ptrdiff_t>(kVectorBytes, call.channels - channel),
@@ -192,8 +207,8 @@ void depthwise_bytes(const Call& call, Layout layout) {
                     shift);
     }
     for (ptrdiff_t y = 0; y < call.rows; y += shift ? 2 : 1) {
-      const int together = shift && y + 1 < call.rows ? 2 : 1;
-      const ptrdiff_t last_row = p.taps.height - 1 + (together - 1) * shift;
+      layout.rows = shift && y + 1 < call.rows ? 2 : 1;
+      const ptrdiff_t last_row = p.taps.height - 1 + (layout.rows - 1) * shift;
       for (ptrdiff_t part = 0; part < parts; part++) {
         const ptrdiff_t x = min(part * layout.columns, call.columns - layout.columns);
         for (ptrdiff_t line = 0; line < layout.lines; line++) {
@@ -209,12 +224,10 @@ void depthwise_bytes(const Call& call, Layout layout) {
           };
           count == kVectorBytes ? stage(kVectorBytes) : stage(count);
         }
-        for (int row = 0; row < together; row++) {
-          for (ptrdiff_t v = 0; v < vectors; v++) {
-            kernel(layout, {output.at(y + row, x) + channel + v * kLanes, reinterpret_cast<char*>(&staged[0][0][v]),
-                            panels + v * panel_bytes, reinterpret_cast<char*>(shifted[v][row]),
-                            min<ptrdiff_t>(kLanes, count - v * kLanes)});
-          }
+        for (ptrdiff_t v = 0; v < vectors; v++) {
+          kernel(layout, {output.at(y, x) + channel + v * kLanes, reinterpret_cast<char*>(&staged[0][0][v]),
+                          panels + v * panel_bytes, reinterpret_cast<char*>(shifted[v]),
+                          min<ptrdiff_t>(kLanes, count - v * kLanes)});
         }
       }
     }
@@ -228,9 +241,10 @@ UlnaStatus depthwise(const Call& call) {
   const UlnaConvolve& p = call.as<UlnaConvolve>();
   Layout layout = {};
   layout.finish = finish_of(p, call.operands[0].type);
-  layout.columns = call.columns, layout.output_column = call.operands[0].column, layout.width = p.taps.width;
+  layout.columns = call.columns, layout.output_row = call.operands[0].row,
+  layout.output_column = call.operands[0].column, layout.width = p.taps.width;
 #if ULNA_DOT_DEPTH == 4
-  if (p.arithmetic == ULNA_ARITHMETIC_INTEGER) return depthwise_bytes(call, layout), ULNA_OK;
+  if (p.arithmetic == ULNA_ARITHMETIC_BYTES) return depthwise_bytes(call, layout), ULNA_OK;
 #endif
   depthwise_floats(call, layout);
   return ULNA_OK;

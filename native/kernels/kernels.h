@@ -6,6 +6,9 @@
 #ifndef ULNA_DOT_DEPTH
 #define ULNA_DOT_DEPTH 0
 #endif
+#ifndef ULNA_HAS_PAIRS
+#define ULNA_HAS_PAIRS 0
+#endif
 #ifndef ULNA_HAS_HALF
 #define ULNA_HAS_HALF 0
 #endif
@@ -41,6 +44,26 @@ template <class Body>
 ULNA_INLINE void each_pixel(const Call& call, Body&& body) {
   for (ptrdiff_t y = 0, rows = call.rows, columns = call.columns; y < rows; y++) {
     for (ptrdiff_t x = 0; x < columns; x++) body(y, x);
+  }
+}
+
+inline constexpr int kPixelsInFlight = 8;
+
+// Calls each pass(i, y, x) in turn for a few pixels, numbered i. One pixel's pass waits for its last, but not for its
+// neighbour's, so the processor can overlap them.
+template <class... Pass>
+ULNA_INLINE void in_passes(const Call& call, Pass&&... passes) {
+  ptrdiff_t ys[kPixelsInFlight], xs[kPixelsInFlight], y = 0, x = 0;
+  while (y < call.rows) {
+    int count = 0;
+    for (; count < kPixelsInFlight && y < call.rows; count++) {
+      ys[count] = y, xs[count] = x;
+      if (++x == call.columns) x = 0, y++;
+    }
+    const auto run = [&](auto& pass) ULNA_LAMBDA {
+      for (int i = 0; i < count; i++) pass(i, ys[i], xs[i]);
+    };
+    (run(passes), ...);
   }
 }
 

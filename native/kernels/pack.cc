@@ -24,7 +24,8 @@ struct Source {
       return as<Sum>(lane_numbers<Bytes>() < static_cast<uint8_t>(count) ? weights ^ 128 : Bytes{});
     } else {
       using Pairs = Vector<int16_t, 2 * kLanes>;
-      const Pairs weights = __builtin_convertvector(load_first<Vector<Stored, 2 * kLanes>>(from, count), Pairs);
+      const Pairs weights =
+          __builtin_convertvector(load_first<Vector<Stored, 2 * kLanes>>(from, count * sizeof(Stored)), Pairs);
       return as<Sum>(lane_numbers<Pairs>() < static_cast<int16_t>(count) ? weights - static_cast<int16_t>(zero)
                                                                          : Pairs{});
     }
@@ -137,7 +138,8 @@ UlnaStatus pack(const Call& call) {
       using Arithmetic = typename decltype(arithmetic)::Type;
       using Stored = typename decltype(stored)::Type;
       constexpr bool kFloating = kSame<Stored, float> || kSame<Stored, Half>;
-      if constexpr (sizeof(Stored) == 1 || (kFloating && Arithmetic::kDepth == 1))
+      constexpr int kDepth = Arithmetic::kDepth;
+      if constexpr (sizeof(Stored) == 1 || (kFloating && kDepth == 1) || (kSame<Stored, int16_t> && kDepth == 2))
         pack_panels<Arithmetic, Stored>(call);
     });
   });

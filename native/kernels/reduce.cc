@@ -1,4 +1,4 @@
-// Reductions: over a window of pixels, over channels, and softmax.
+// Reductions: over a window of pixels, and over channels.
 #include "native/isa/math.h"
 #include "native/kernels/kernels.h"
 
@@ -112,32 +112,6 @@ UlnaStatus pool(const Call& call) {
 UlnaStatus reduce(const Call& call) {
   with_reduction(call.operands[1].type, call.as<UlnaReduce>().reduction,
                  [&](auto reduction, auto neutral) { reduction.over_channels(call, neutral); });
-  return ULNA_OK;
-}
-
-// Beta is not negative.
-UlnaStatus softmax(const Call& call) {
-  const float beta = float_of(call.as<UlnaSoftmax>().beta);
-  const bool logarithm = call.as<UlnaSoftmax>().logarithm;
-  const Operand output = call.operands[0], input = call.operands[1];
-  const ptrdiff_t channels = call.channels;
-  each_pixel(call, [&](ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
-    const char* const from = input.at(y, x);
-    char* const to = output.at(y, x);
-    const float peak = Reduction<float, float, kMax>::of_row(from, channels, -kInfinity);
-    Floats sums = {};
-    in_vectors(channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
-      const Floats shifted = (load_as<float, float>(from + 4 * c, count) - peak) * beta,
-                   weight = vanishing_exp(shifted);
-      sums += lane_numbers<Ints>() < static_cast<int32_t>(count) ? weight : Floats{};
-      store_first(to + 4 * c, logarithm ? shifted : weight, 4 * count);
-    });
-    const float sum = fold(sums, kAdd);
-    const Floats scale = floats(logarithm ? 1 : 1 / sum), shift = logarithm ? -log(floats(sum)) : Floats{};
-    in_vectors(channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
-      store_first(to + 4 * c, multiply_add(load_as<float, float>(to + 4 * c, count), scale, shift), 4 * count);
-    });
-  });
   return ULNA_OK;
 }
 

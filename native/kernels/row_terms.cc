@@ -49,29 +49,46 @@ UlnaStatus quantize_rows(const Call& call) {
   const bool asymmetric = call.as<UlnaQuantizeRows>().asymmetric;
   const Operand output = call.operands[0], input = call.operands[1], terms = call.operands[2];
   const ptrdiff_t channels = call.channels;
-  each_pixel(call, [&](ptrdiff_t y, ptrdiff_t x) {
-    const char* const from = input.at(y, x);
+  float lows[kPixelsInFlight], highs[kPixelsInFlight];
+  RowQuantization chosen[kPixelsInFlight];
+  const auto measure = [&](int i, ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
     Floats low = {}, high = {};
-    in_vectors(channels, [&](ptrdiff_t k, ptrdiff_t count) ULNA_LAMBDA {
-      const Floats values = load_as<float, float>(from + 4 * k, count);
-      low = min(values, low), high = max(values, high);
+    in_vectors<2 * kLanes>(channels, [&](ptrdiff_t k, ptrdiff_t count) ULNA_LAMBDA {
+      const Floats a = load_as<float, float>(input.at(y, x) + 4 * k, count);
+      const Floats b = count > kLanes ? load_as<float, float>(input.at(y, x) + 4 * (k + kLanes), count - kLanes) : a;
+      low = min(min(a, b), low), high = max(max(a, b), high);
     });
-    const RowQuantization q = choose(fold(low, kMin), fold(high, kMax), asymmetric);
+    lows[i] = fold(low, kMin), highs[i] = fold(high, kMax);
+  };
+  const auto decide = [&](int i, ptrdiff_t, ptrdiff_t)
+                          ULNA_LAMBDA { chosen[i] = choose(lows[i], highs[i], asymmetric); };
+  const auto convert = [&](int i, ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
+    const RowQuantization q = chosen[i];
     const int32_t shift = output.type == ULNA_TYPE_INT8 ? 0 : output.type == ULNA_TYPE_UINT8 ? 128 : -q.zero;
     store(terms.at(y, x), -(q.zero + shift));
     store(terms.at(y, x) + 4, q.scale);
-    with_type(output.type, [&](auto tag) ULNA_LAMBDA {
-      using Stored = typename decltype(tag)::Type;
-      if constexpr (!kSame<Stored, Half> && sizeof(Stored) <= 4) {
-        char* const to = output.at(y, x);
-        in_vectors(channels, [&](ptrdiff_t k, ptrdiff_t count) ULNA_LAMBDA {
-          const Floats steps = load_as<float, float>(from + 4 * k, count) * q.inverse + static_cast<float>(q.zero);
-          const Ints whole = round_to_int(clamp(as<Floats>(as<Words>(steps) | 1u), floats(-128), floats(127))) + shift;
-          store_first(to + k * sizeof(Stored), __builtin_convertvector(whole, Vector<Stored>), count * sizeof(Stored));
-        });
-      }
+    const char* const from = input.at(y, x);
+    char* const to = output.at(y, x);
+    // Setting the last bit makes ties round away from zero.
+    const auto steps = [&](ptrdiff_t k, ptrdiff_t count) ULNA_LAMBDA {
+      const Floats exact =
+          load_as<float, float>(from + 4 * k, max<ptrdiff_t>(count, 0)) * q.inverse + static_cast<float>(q.zero);
+      return round_to_int(as<Floats>(as<Words>(exact) | 1u));
+    };
+    if (kTypeBytes[output.type] == 1) {
+      const Bytes flip = splat<Bytes>(shift);
+      return in_vectors<kVectorBytes>(channels, [&](ptrdiff_t k, ptrdiff_t count) ULNA_LAMBDA {
+        const auto part = [&](int n) ULNA_LAMBDA { return steps(k + n * kLanes, count - n * kLanes); };
+        store_first(to + k, narrow(Tag<int8_t>{}, part(0), part(1), part(2), part(3)) ^ flip, count);
+      });
+    }
+    in_vectors(channels, [&](ptrdiff_t k, ptrdiff_t count) ULNA_LAMBDA {
+      const Ints whole = clamp(steps(k, count), splat<Ints>(-128), splat<Ints>(127)) + shift;
+      if (output.type == ULNA_TYPE_FLOAT32) return store_first(to + 4 * k, to_floats(whole), 4 * count);
+      store_first(to + 2 * k, __builtin_convertvector(whole, Vector<int16_t>), 2 * count);
     });
-  });
+  };
+  in_passes(call, measure, decide, convert);
   return ULNA_OK;
 }
 

@@ -4,7 +4,7 @@
 namespace ulna::ULNA_TIER {
 
 static constexpr Tier describe() {
-  Tier tier = {kLanes, ULNA_DOT_DEPTH, ULNA_HAS_HALF, {}};
+  Tier tier = {kLanes, ULNA_DOT_DEPTH, ULNA_HAS_HALF, ULNA_HAS_PAIRS, {}};
 #define ULNA_ENTER(NAME, name, splits_channels) tier.kernels[ULNA_KERNEL_##NAME] = name;
   ULNA_KERNELS(ULNA_ENTER)
   return tier;

@@ -67,6 +67,14 @@ void softmax(Bounds& b) {
   b.touch(1, kFloat, b.dense(1));
 }
 
+void normalize(Bounds& b) {
+  if (!b.parameters<UlnaNormalize>(4)) return;
+  for (int i = 0; i < 2; i++) b.touch(i, kFloat, b.dense(i));
+  for (int i = 2; i < 4; i++) {
+    if (b.present(i)) b.touch_fixed(i, kFloat, b.dense(i));
+  }
+}
+
 void interpolate(Bounds& b) {
   const auto* p = b.parameters<UlnaInterpolate>(3);
   if (!p) return;

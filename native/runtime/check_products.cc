@@ -6,7 +6,8 @@ namespace {
 
 // The elements in a lane, or zero for an arithmetic that the tier lacks.
 int64_t depth_of(const Tier& tier, int64_t arithmetic) {
-  if (arithmetic == ULNA_ARITHMETIC_INTEGER) return tier.dot_depth;
+  if (arithmetic == ULNA_ARITHMETIC_BYTES) return tier.dot_depth == 4 ? 4 : 0;
+  if (arithmetic == ULNA_ARITHMETIC_PAIRS) return tier.has_pairs ? 2 : 0;
   return arithmetic == ULNA_ARITHMETIC_FLOAT || (arithmetic == ULNA_ARITHMETIC_HALF_WEIGHTS && tier.has_half);
 }
 
@@ -23,10 +24,10 @@ Reach packed(const Bounds& b, int64_t arithmetic, int64_t height, int64_t width,
   return repeated(vector, (b.step.channels + lanes - 1) / lanes);
 }
 
-const UlnaWinograd* winograd(Bounds& b, int operands, int points) {
+const UlnaWinograd* winograd(Bounds& b, int operands, int points, unsigned types) {
   const auto* p = b.parameters<UlnaWinograd>(operands);
   if (!p || !b.require(p->tile == 2 || p->tile == 4)) return nullptr;
-  b.touch(points, kFloat, b.dense(points).times((p->tile + 2) * (p->tile + 2), p->point_stride));
+  b.touch(points, types, b.dense(points).times((p->tile + 2) * (p->tile + 2), p->point_stride));
   return p;
 }
 
@@ -40,7 +41,7 @@ void convolve(Bounds& b) {
   b.require(!b.splits_channels() || (b.step.begin == 0 && b.step.end == panel && b.step.advance == panel));
   const auto outputs = [&](int i) { return b.dense(i).times(p->groups, p->group_channels * b.element(i)); };
   const Reach window = b.dense(1, (p->run + depth - 1) / depth * depth).over(p->taps);
-  b.touch(0, kFloat | kByte, outputs(0));
+  b.touch(0, kFloat | kByte | (depth == 2 ? kInt32 : 0), outputs(0));
   b.touch(1, inputs_of(depth), window.times(p->groups, p->group_input_stride));
   b.touch_fixed(2, kAnyType, repeated(packed(b, p->arithmetic, p->taps.height, p->taps.width, p->run), p->groups));
   if (b.present(3)) b.touch(3, kFloat, outputs(3));
@@ -50,7 +51,7 @@ void convolve(Bounds& b) {
 void depthwise(Bounds& b) {
   const auto* p = b.parameters<UlnaConvolve>(3);
   if (!p) return;
-  const bool integer = p->arithmetic == ULNA_ARITHMETIC_INTEGER;
+  const bool integer = p->arithmetic == ULNA_ARITHMETIC_BYTES;
   if (!b.require(integer ? b.tier.dot_depth == 4 : p->arithmetic == ULNA_ARITHMETIC_FLOAT)) return;
   b.touch(0, integer ? kByte : kFloat | kByte, b.dense(0));
   b.touch(1, integer ? kByte : kFloat, b.dense(1).over(p->taps));
@@ -70,7 +71,11 @@ void pack(Bounds& b) {
   if (!p || !b.between(p->panel_vectors, 1, 4) || !b.between(p->weight_zero, -255, 255)) return;
   b.require(b.stride(1, ULNA_CHANNEL_AXIS) == b.element(1) || p->element_stride == b.element(1));
   b.touch_rows(0, kAnyType, packed(b, p->arithmetic, 1, p->taps, p->run));
-  b.touch_rows(1, p->arithmetic == ULNA_ARITHMETIC_INTEGER ? kByte : kByte | kFloat | kHalf,
+  const int64_t depth = depth_of(b.tier, p->arithmetic);
+  b.touch_rows(1,
+               kByte | (depth == 1   ? kFloat | kHalf
+                        : depth == 2 ? kInt16
+                                     : 0),
                b.channels(1).times(p->run, p->element_stride).times(p->taps, p->tap_stride));
   for (int i = 2; i < 5; i++) {
     if (b.present(i)) b.touch_rows(i, kAnyType, b.stride(i, ULNA_CHANNEL_AXIS) ? b.dense(i) : b.channels(i));
@@ -93,24 +98,27 @@ void quantize_rows(Bounds& b) {
 }
 
 void winograd_input(Bounds& b) {
-  if (const auto* p = winograd(b, 2, 0)) {
-    b.touch(1, kFloat, b.dense(1).over({p->tile + 2, p->tile + 2, p->pixel_row, p->pixel_column}));
+  if (const auto* p = winograd(b, 2, 0, kFloat | kInt16)) {
+    b.touch(1, b.type(0) == ULNA_TYPE_FLOAT32 ? kFloat : kByte,
+            b.dense(1).over({p->tile + 2, p->tile + 2, p->pixel_row, p->pixel_column}));
   }
 }
 
 void winograd_output(Bounds& b) {
-  const auto* p = winograd(b, 4, 1);
+  const auto* p = winograd(b, 5, 1, kFloat | kInt32);
   if (!p) return;
+  const unsigned image_types = b.type(1) == ULNA_TYPE_FLOAT32 ? kFloat : kByte;
   const auto touch_image = [&](int operand, int64_t row, int64_t column) {
     const Reach image = b.dense(operand).over({p->height, p->width, row, column});
     if (!b.require(image.valid && b.stride(operand, ULNA_ROW_AXIS) == p->tile * row &&
                    b.stride(operand, ULNA_COLUMN_AXIS) == p->tile * column)) {
       return;
     }
-    b.touch_rows(operand, kFloat, b.dense(operand).over({p->tile, p->width, row, column}), &image);
+    b.touch_rows(operand, image_types, b.dense(operand).over({p->tile, p->width, row, column}), &image);
   };
   touch_image(0, p->pixel_row, p->pixel_column);
-  if (b.present(2)) b.touch_fixed(2, kFloat, b.dense(2));
+  if (b.present(2)) b.touch_fixed(2, type_bit(b.type(1)), b.dense(2));
+  if (b.present(4)) b.touch_fixed(4, kFloat, b.dense(4));
   if (b.present(3)) touch_image(3, p->residual_row, p->residual_column);
 }
 

@@ -70,6 +70,10 @@ class Graph:
     def layers(self) -> list[Layer]:
         return list(self)
 
+    def after(self, layer: Layer | None) -> Layer | None:
+        """The next layer, or the first after None. None follows the last."""
+        return self._next[layer]
+
     def insert(self, layer: Layer, before: Layer | None = None) -> Layer:
         """Adds a layer in front of another, or last."""
         after = self._previous[before]

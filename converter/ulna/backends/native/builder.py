@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ulna.backends.native.chain import Chain
-from ulna.backends.native.expression import Expression, domain_for, stored
+from ulna.backends.native.expression import Expression, stored
 from ulna.backends.native.step import (
     Axis,
     Operand,
@@ -51,6 +51,10 @@ class Builder:
         content = values.tobytes()
         buffer = self._embedded.setdefault(content, Buffer("EMBEDDED", len(content), content=content))
         return View.whole(buffer, storage or Storage(DType(values.dtype.name)), values.shape)
+
+    @property
+    def in_loop(self) -> bool:
+        return self._loop is not None
 
     def embed_number(self, value: float, dtype: DType) -> View:
         return self.embed(np.array(value).astype(dtype.value), Storage(dtype))
@@ -171,6 +175,9 @@ class Builder:
             append_joined(ordered, *axis)
         if kernel == "COPY":
             ordered = _ordered_for_copy(ordered, views[0].element)
+        elif len(ordered) > 1 and ordered[-1][0] <= self.target.lanes // 4:
+            # A few channels would leave most of each vector idle. Gathering a long axis lane by lane is quicker.
+            ordered.append(ordered.pop(max(range(len(ordered)), key=lambda i: ordered[i][0])))
         outer, inner = self._banded(views, joined_axes(views, 0, fixed), ordered, 2)
         if len(inner) < 3:
             inner = [None, None, *inner][-3:] if len(inner) == 1 else [*inner[:1], None, *inner[1:], None, None][:3]
@@ -189,7 +196,7 @@ class Builder:
         if expression.view is not None and expression.view.dtype is to.dtype:
             return self.copy(expression.view, to)
         if not to.buffer.is_constant:
-            expression = self._with_constants_folded(expression)
+            expression = self._with_constants_folded(expression, self._repeated_shape(expression, to))
         chain, leaves = Chain(expression, to.dtype), expression.leaves
         by_table = self.target.has_table or chain.cycles > _CHEAP_CHAIN
         if (
@@ -256,16 +263,27 @@ class Builder:
         yield
         self._loop = loop
 
-    def _with_constants_folded(self, node: Expression) -> Expression:
+    def _repeated_shape(self, expression: Expression, to: View) -> Shape | None:
+        """Constants for channels that fill no whole vectors are repeated along a row, which then is one long axis."""
+        row = to.shape[-2:]
+        if len(row) < 2 or row[1] % self.target.lanes == 0 or math.prod(row) > 4 * _SMALL_CONSTANT or self.in_loop:
+            return None
+        moving = [to, *(leaf.broadcast(to.shape) for leaf in expression.leaves if not leaf.buffer.is_constant)]
+        return row if len(joined_axes(moving, len(to.shape) - 2, len(to.shape))) == 1 else None
+
+    def _with_constants_folded(self, node: Expression, row: Shape | None) -> Expression:
         """Moves the parts that read only small constants to load time."""
         if not any(leaf.buffer.is_constant for leaf in node.leaves):
             return node
         if node.is_constant and all(leaf.size <= _SMALL_CONSTANT for leaf in node.leaves):
-            if node.view is not None and domain_for(node.view.dtype) is node.view.dtype is node.domain:
+            shape = np.broadcast_shapes(*[leaf.shape for leaf in node.leaves])
+            if row and shape[-1:] == row[1:] == (math.prod(shape),):
+                shape = (*shape[:-2], *row)
+            elif node.view is not None and node.view.dtype is node.domain:
                 return node
             with self._outside_loop():
-                return stored(self.evaluate(node), node.domain)
-        arguments = tuple(self._with_constants_folded(argument) for argument in node.arguments)
+                return stored(self.evaluate(node, shape=shape), node.domain)
+        arguments = tuple(self._with_constants_folded(argument, row) for argument in node.arguments)
         return Expression(node.operation, node.domain, arguments, node.numbers, node.view)
 
 

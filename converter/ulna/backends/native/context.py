@@ -43,6 +43,8 @@ class Context(Builder):
         self._converted: dict[tuple[Tensor, Storage], View] = {}
         # Resource variables, by the hash of their name.
         self.variables: dict[int, Buffer] = {}
+        # Products that read the same floats share their quantization.
+        self.quantized_rows: dict[tuple[View, bool, DType | None], tuple[View, View]] = {}
         self._outputs: list[tuple[Tensor, View]] = []
         self._order = {layer: position for position, layer in enumerate(graph)}
         for place, tensor in enumerate(graph.inputs + graph.outputs):
@@ -130,9 +132,18 @@ class Context(Builder):
         if consumer is None or len(value.leaves) > _MOST_LEAVES or value.weight > _MOST_NODES:
             return False
         if self._is_elementwise(consumer):
+            if self._is_worth_a_table(tensor, value, consumer):
+                return False
             return consumer.output.size == tensor.size and consumer.inputs.count(tensor) == 1
         # The next layer may want it in another form, and loses nothing by making it itself.
         return self.layer is not None and self._order[consumer] == self._order[self.layer] + 1
+
+    def _is_worth_a_table(self, tensor: Tensor, value: Expression, consumer: Layer) -> bool:
+        """Whether a long chain from bytes to bytes should end here, before a second input rules out a table."""
+        if len(value.leaves) > 1 or value.leaves[0].dtype not in BYTES or tensor.dtype not in BYTES or value.weight < 6:
+            return False
+        others = [other for other in consumer.present_inputs() if other is not tensor and other.size > 1]
+        return any(self._values.get(other) != value.leaves[0] for other in others)
 
     def _value(self, tensor: Tensor) -> View | Expression:
         if tensor not in self._values:

@@ -18,6 +18,8 @@ class Target:
     # What the integer dot product takes as input. Without one, integers are multiplied as floats.
     dot_type: DType | None = None
     has_half: bool = True
+    # Whether it has a dot product of 16-bit pairs.
+    has_pairs: bool = False
     # Whether a vector of bytes is looked up in a few instructions.
     has_table: bool = True
     # The second-level cache that one core of the tier can count on.
@@ -43,7 +45,7 @@ TARGETS = {
         Target("neon", 4, 4, 5),
         Target("dotprod", 4, 4, 5, DType.INT8),
         Target("i8mm", 4, 4, 5, DType.INT8),
-        Target("avx2", 8, 2, 5, DType.INT16, has_table=False, cache_bytes=512 << 10),
-        Target("avx512", 16, 4, 6, DType.UINT8, cache_bytes=1 << 20),
+        Target("avx2", 8, 2, 5, DType.INT16, has_pairs=True, has_table=False, cache_bytes=512 << 10),
+        Target("avx512", 16, 4, 6, DType.UINT8, has_pairs=True, cache_bytes=1 << 20),
     )
 }

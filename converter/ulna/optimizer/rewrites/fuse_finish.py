@@ -6,7 +6,7 @@ The residual and the slopes become further inputs, whose positions the options "
 from __future__ import annotations
 
 from ulna.ir import DType, Graph, Layer, Tensor
-from ulna.optimizer.rewrites.rule import Rule
+from ulna.optimizer.rewrites.rule import Rule, substitute
 
 _PRODUCTS = ("CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL")
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -30,8 +30,7 @@ def _absorb(graph: Graph, product: Layer, consumer: Layer, activation: str, **at
     inputs = product.inputs + [None] * (_FIRST_FREE_INPUT - len(product.inputs))
     positions = {name: position for position, name in enumerate(attached, len(inputs))}
     options = {**product.options, **positions, _ACTIVATION: activation}
-    graph.insert(Layer(product.op, [*inputs, *attached.values()], consumer.outputs, options, product.index), consumer)
-    graph.erase(consumer)
+    substitute(graph, consumer, Layer(product.op, [*inputs, *attached.values()], consumer.outputs, options))
 
 
 def _other(product: Layer, consumer: Layer) -> Tensor:
@@ -41,8 +40,8 @@ def _other(product: Layer, consumer: Layer) -> Tensor:
 def _check_residual(graph: Graph, product: Layer, add: Layer) -> str | None:
     if "residual" in product.options or "slopes" in product.options:
         return "the product already has a later part"
-    if _other(product, add).shape != add.output.shape:
-        return "the other term is broadcast"
+    if _other(product, add).shape[-1:] != add.output.shape[-1:]:
+        return "the other term is broadcast over the channels"
     if product.op == "CONV_2D" and product.input(1).shape[3] == 1:
         return "the convolution may be depthwise"
     return _refusal(graph, product, add)

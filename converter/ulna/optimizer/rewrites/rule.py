@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ulna.ir import Graph, Layer
+from ulna.ir import Graph, Layer, Tensor
 
 
 class Rule(NamedTuple):
@@ -18,6 +18,23 @@ class Rule(NamedTuple):
     consumers: tuple[str, ...]
     check: Callable[[Graph, Layer, Layer], str | None]
     replace: Callable[[Graph, Layer, Layer], None]
+
+
+def is_fixed(tensor: Tensor) -> bool:
+    """Whether a tensor is a constant, or one that is only expanded or cut at load."""
+    while tensor.producer and tensor.producer.op in ("DEQUANTIZE", "DENSIFY", "SLICE"):
+        if not all(other.is_constant for other in tensor.producer.present_inputs()[1:]):
+            return False
+        tensor = tensor.producer.input(0)
+    return tensor.is_constant
+
+
+def substitute(graph: Graph, old: Layer, *new: Layer) -> None:
+    """Puts layers in another's place."""
+    for layer in new:
+        layer.index = old.index
+        graph.insert(layer, old)
+    graph.erase(old)
 
 
 def _apply_one(graph: Graph, layer: Layer, rules: Sequence[Rule]) -> bool:
@@ -41,12 +58,18 @@ def remove_orphans(graph: Graph) -> None:
 
 
 def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
-    """One pass in order suffices, since a replacement only changes what later layers see."""
+    """Goes through the layers in order. Those that a replacement puts in a layer's place come next."""
     by_consumer: dict[str, list[Rule]] = {}
     for rule in rules:
         for op in rule.consumers:
             by_consumer.setdefault(op, []).append(rule)
-    for layer in graph.layers:
-        while layer in graph and _apply_one(graph, layer, by_consumer.get(layer.op, ())):
-            pass
+    layer = graph.after(None)
+    while layer is not None:
+        following = graph.after(layer)
+        if layer.op in by_consumer:
+            mark = graph.insert(Layer("", [], []), layer)
+            if _apply_one(graph, layer, by_consumer[layer.op]):
+                following = graph.after(mark)
+            graph.erase(mark)
+        layer = following
     remove_orphans(graph)

@@ -9,6 +9,7 @@ from ulna.backends.native.lower import (  # noqa: F401
     indexing,
     matrix,
     movement,
+    normalization,
     pooling,
     ranking,
     recurrent,

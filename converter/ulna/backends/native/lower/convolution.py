@@ -29,6 +29,7 @@ from ulna.backends.native.step import parameters
 from ulna.backends.native.view import Storage, View
 from ulna.ir import DType, Layer, Shape, Tensor
 from ulna.ops.window import layer_margins, padding
+from ulna.optimizer.rewrites.rule import is_fixed
 
 # The limits of the integer depthwise kernel, from call.h.
 _MOST_TAPS, _WIDEST_SPAN = 8, 40
@@ -69,12 +70,11 @@ def _plan(context: Context, layer: Layer) -> _Plan:
     source, weights, shape = layer.input(0), layer.input(1), layer.output.shape
     margins, tile = layer_margins(layer), 0
     plain = layer.op == "CONV_2D" and weights.shape[1:] == (3, 3, source.shape[3]) and _steps(layer) == ((1, 1), (1, 1))
-    # Other float layers read DEQUANTIZE's result, which is constant too.
-    constant = weights.is_constant or bool(
-        weights.producer and weights.producer.op == "DEQUANTIZE" and _is_fixed(weights)
-    )
-    if plain and constant and weights.dtype is DType.FLOAT32 and "slopes" not in layer.options:
-        tile = winograd.choose_tile(context.target, shape, source.shape[3])
+    # The bounds on integer sums count on weights without a zero point.
+    integer = source.dtype is weights.dtype is DType.INT8 and Storage.of(weights).zero == 0
+    bias = layer.optional_input(2)
+    if plain and is_fixed(weights) and (weights.dtype is DType.FLOAT32 or (integer and (not bias or is_fixed(bias)))):
+        tile = winograd.choose_tile(context.target, shape, source.shape[3], integer)
     if tile:
         margins = tuple(
             (before, after + -size % tile) for (before, after), size in zip(margins, shape[1:3], strict=True)
@@ -82,13 +82,7 @@ def _plan(context: Context, layer: Layer) -> _Plan:
     storage = input_storage(
         context, source, source.dtype is not DType.FLOAT32 and _multiplies_as_floats(context, layer)
     )
-    return _Plan(source, storage, Padding(((0, 0), *margins, (0, 0))), tile)
-
-
-def _is_fixed(tensor: Tensor) -> bool:
-    while tensor.producer and tensor.producer.op in ("DEQUANTIZE", "DENSIFY"):
-        tensor = tensor.producer.input(0)
-    return tensor.is_constant
+    return _Plan(source, context.storage(source) if tile else storage, Padding(((0, 0), *margins, (0, 0))), tile)
 
 
 def _wish(context: Context, plan: _Plan) -> None:

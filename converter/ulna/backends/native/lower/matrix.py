@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ulna.backends.native.context import Context
 from ulna.backends.native.lower.dynamic import multiply_by_blocks, with_real_bias
 from ulna.backends.native.lower.products import (
@@ -64,6 +66,7 @@ def _swapped(view: View) -> View:
 def _batch_matmul(context: Context, layer: Layer) -> None:
     left, right, result = layer.input(0), layer.input(1), layer.output
     rows, weights = context.view(left, input_storage(context, left)), Weights.of(context, right)
+    weights = replace(weights, multiplier=weights.multiplier * layer.options.get("scale", 1.0))
     columns = weights.values if layer.options["adj_y"] else _swapped(weights.values)
     if columns.size == columns.shape[-2] * columns.shape[-1]:
         columns = columns.sliced([0] * (right.rank - 2))

@@ -24,13 +24,11 @@ class Arithmetic(NamedTuple):
     code: int
     depth: int = 1
 
-    @property
-    def is_integer(self) -> bool:
-        return self.depth > 1
-
 
 FLOAT = Arithmetic(lib.ULNA_ARITHMETIC_FLOAT)
 HALF_WEIGHTS = Arithmetic(lib.ULNA_ARITHMETIC_HALF_WEIGHTS)
+PAIRS = Arithmetic(lib.ULNA_ARITHMETIC_PAIRS, 2)
+QUADS = Arithmetic(lib.ULNA_ARITHMETIC_BYTES, 4)
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,7 @@ class Finish:
         return cls(
             low,
             high,
-            residual and context.dense(layer.input(residual), FLOATS),
+            residual and context.dense(layer.input(residual), FLOATS).broadcast(layer.output.shape),
             slopes and context.reshaped(context.raw(layer.input(slopes)), (layer.input(slopes).size,)),
         )
 
@@ -102,7 +100,7 @@ def input_storage(context: Context, tensor: Tensor, as_floats: bool = False) -> 
 
 def arithmetic_for(target: Target, source: DType, weights: View) -> Arithmetic:
     if source is not DType.FLOAT32:
-        return Arithmetic(lib.ULNA_ARITHMETIC_INTEGER, target.dot_depth)
+        return PAIRS if source is DType.INT16 else QUADS
     # Widening weights takes time where it shares a unit with multiplying, but less than fetching large ones.
     exact = weights.element < 4 and weights.buffer.is_constant
     return HALF_WEIGHTS if target.has_half and exact and weights.size * 4 > target.cache_bytes else FLOAT
@@ -264,7 +262,11 @@ def multiply(
         outer=outer,
         image=image,
         channels=channels,
-        cycles=groups * (height * width * -(-run // arithmetic.depth) * (0.75 if arithmetic.depth == 2 else 0.5) + 2),
+        cycles=groups
+        * (
+            height * width * -(-run // arithmetic.depth) * (0.75 if target.dot_depth == arithmetic.depth == 2 else 0.5)
+            + 2
+        ),
         macs=groups * height * width * run,
         panel=vectors * target.lanes,
         tile=target.tile_height,
@@ -303,9 +305,14 @@ def as_taps(matrix: View) -> View:
 
 def quantized_rows(context: Context, rows: View, asymmetric: bool, dtype: DType | None = None) -> tuple[View, View]:
     """Each row of floats in its own 8-bit range, and the row terms that say which."""
+    key = (rows, asymmetric, dtype)
+    if key in context.quantized_rows and not context.in_loop:
+        return context.quantized_rows[key]
     steps = context.allocate(rows.shape, Storage(dtype or context.target.dot_type or DType.FLOAT32))
     pixels: Shape = rows.shape[:-1]
     terms = context.allocate((*pixels, 2), ROW_TERMS)
     words = parameters("UlnaQuantizeRows", asymmetric=asymmetric)
     context.emit("QUANTIZE_ROWS", [steps, rows, terms], words, lead=len(pixels), cycles=5, writes=(0, 2))
+    if rows.buffer.kind in ("ARENA", "INPUT"):
+        context.quantized_rows[key] = steps, terms
     return steps, terms

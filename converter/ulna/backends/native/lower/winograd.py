@@ -1,4 +1,4 @@
-"""Winograd's algorithm for 3x3 float convolutions: a quarter of the multiplications, for four times the weights."""
+"""Winograd's algorithm for 3x3 convolutions: a quarter of the multiplications, for four times the weights."""
 
 from __future__ import annotations
 
@@ -7,101 +7,118 @@ import functools
 import numpy as np
 
 from ulna.backends.native.context import Context
-from ulna.backends.native.expression import real
-from ulna.backends.native.lower.products import Finish, Weights, as_taps, as_windows, multiply
-from ulna.backends.native.step import parameters
+from ulna.backends.native.expression import number, real, stored
+from ulna.backends.native.lower.products import Finish, Weights, as_taps, as_windows, finishing, multiply
+from ulna.backends.native.lower.reduction import reduced
+from ulna.backends.native.step import Parameter, parameters
 from ulna.backends.native.target import Target
-from ulna.backends.native.view import View
+from ulna.backends.native.view import FLOATS, Storage, View
 from ulna.ir import Array, DType, Shape
 
-# How a filter's three taps give its value at each point, for the transforms in winograd.cc.
+# How a filter's three taps give its value at each point, for the transforms in winograd.cc, and by what to divide.
 _FILTER_TRANSFORMS = {
-    2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
-    4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
+    2: (np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]), 2),
+    4: (np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]]), 24),
 }
+# A sum of bytes comes out times 4 or 576, of which the power of two must leave it within 32 bits.
+_LARGEST_SUMS = {2: 1 << 29, 4: 1 << 25}
 # Cycles to transform a tile's vector of channels, there or back.
 _TRANSFORM_CYCLES = {2: 30, 4: 90}
-# What a byte of weights costs: the time to fetch it, and a price on memory.
-_CYCLES_PER_BYTE = 0.13
+# What a byte of weights costs in the cache and beyond it: the time to fetch it, and a price on memory.
+_CYCLES_PER_BYTE, _CYCLES_PER_FAR_BYTE = 0.1, 0.25
+_NEAR_BYTES = 4 << 20
 
 
-def choose_tile(target: Target, output: Shape, depth: int) -> int:
+def choose_tile(target: Target, output: Shape, depth: int, integer: bool) -> int:
     """The side of the output tile that is quickest, or zero if the direct sum is."""
     _, height, width, channels = output
     vectors = target.vectors(channels)
 
     def cycles(tile: int) -> float:
         points, tiles = ((tile + 2) ** 2, -(-height // tile) * -(-width // tile)) if tile else (9, height * width)
+        lanes = depth / ((2 if tile else target.dot_depth) if integer else 1)
         # Without taps to sum over, each product's sums are short and pay more for their start and end.
-        products = tiles * points * vectors * (depth / 2 + (3 if tile else 0.3))
+        products = tiles * points * vectors * (lanes / 2 + (3 if tile else 0.3))
         transforms = tiles * (vectors + target.vectors(depth)) * _TRANSFORM_CYCLES.get(tile, 0)
-        return products + transforms + points * depth * vectors * target.lanes * 4 * _CYCLES_PER_BYTE
+        weight_bytes = points * lanes * vectors * target.lanes * 4
+        fetching = (
+            min(weight_bytes, _NEAR_BYTES) * _CYCLES_PER_BYTE
+            + max(0, weight_bytes - _NEAR_BYTES) * _CYCLES_PER_FAR_BYTE
+        )
+        return products + transforms + fetching
 
-    return min((0, 2, 4), key=cycles)
+    exact = [tile for tile, limit in _LARGEST_SUMS.items() if target.has_pairs and 9 * depth * 128 * 128 < limit]
+    return min([0, *exact] if integer else [0, 2, 4], key=cycles)
 
 
 @functools.cache
-def _filter_transform(tile: int) -> Array:
+def _filter_transform(tile: int, integer: bool) -> Array:
     """[point, tap], with points numbered down the columns."""
-    one_way = _FILTER_TRANSFORMS[tile]
-    return np.einsum("yi,xj->xyij", one_way, one_way).reshape(-1, 9).astype(np.float32)  # type: ignore[no-any-return]
+    one_way, divisor = _FILTER_TRANSFORMS[tile]
+    both_ways: Array = np.einsum("yi,xj->xyij", one_way, one_way).reshape(-1, 9) / (1 if integer else divisor**2)
+    return both_ways.astype(np.float32)
 
 
-def _transformed(context: Context, values: View, tile: int) -> View:
+def _transformed(context: Context, values: View, tile: int, integer: bool) -> View:
     """[channel, 3, 3, element] as [point, channel, element]. This is itself a product for each channel."""
     channels, _, _, depth = values.shape
-    transform = context.embed(_filter_transform(tile))
+    transform = context.embed(_filter_transform(tile, integer))
     points = context.allocate((channels, transform.shape[0], depth), constant=True)
     filters = Weights(as_taps(context.reshaped(values, (channels, 9, depth)).transposed(0, 2, 1)))
     multiply(context, points, as_windows(transform.broadcast((channels, *transform.shape))), filters)
-    return points.transposed(1, 0, 2)
+    return (context.evaluate(stored(points), Storage(DType.INT16)) if integer else points).transposed(1, 0, 2)
+
+
+def _per_channel(context: Context, image: View, weights: Weights, finish: Finish) -> list[View | None]:
+    """The bias and the factors of the output transform."""
+    channels = weights.values.shape[:1]
+    if image.dtype is DType.FLOAT32:
+        return [view and context.evaluate(real(view), FLOATS, channels) for view in (weights.bias, finish.slopes)]
+    sums = context.reshaped(reduced(context, weights.values, (1, 2, 3), "SUM"), channels)
+    start = stored(sums, DType.INT32).affine(-image.storage.retyped(DType.INT8).zero)
+    start = start + stored(weights.bias, DType.INT32) if weights.bias else start
+    scales = stored(weights.scales) if weights.scales else number(1.0)
+    return [context.evaluate(start), context.evaluate(scales.affine(weights.multiplier), FLOATS, channels)]
 
 
 def convolve_by_tiles(context: Context, image: View, weights: Weights, finish: Finish, tile: int, output: View) -> None:
     """`image` is padded to whole tiles."""
     batch, height, width, channels = output.shape
-    counts, side = (-(-height // tile), -(-width // tile)), tile + 2
+    counts, side, integer = (-(-height // tile), -(-width // tile)), tile + 2, image.dtype is not DType.FLOAT32
 
     def tiles_of(view: View, size: int) -> View:
         return view.windows(counts, (size, size), (tile, tile), (1, 1))
 
-    def points_for(depth: int) -> tuple[View, View]:
+    def cut_tiles(view: View) -> View:
+        """The last tile of a row stops at the image's edge, so only that much of a tile's width is certain."""
+        return tiles_of(view, tile).part(5, 0, width - (counts[1] - 1) * tile)
+
+    def points_for(depth: int, integer_type: DType) -> tuple[View, View]:
         """One buffer as [tile..., point and channel] and as [tile..., channel, point]."""
         # A spare cache line keeps neighbouring tiles from sharing cache sets.
-        flat = context.allocate((batch, *counts, side * side * depth + 16)).part(3, 0, side * side * depth)
+        storage, spare = (Storage(integer_type), 32) if integer else (FLOATS, 16)
+        flat = context.allocate((batch, *counts, side * side * depth + spare), storage).part(3, 0, side * side * depth)
         return flat, flat.split(3, side * side, depth).moved_last(3)
 
-    def words(view: View, points: View, **more: int | float) -> list[int]:
-        strides = {"pixel_row": view.strides[1], "pixel_column": view.strides[2]}
-        return parameters("UlnaWinograd", tile=tile, point_stride=points.strides[-1], **strides, **more)
+    def emit(kernel: str, views: list[View | None], pixels: View, points: View, **fields: Parameter) -> None:
+        fields |= {"pixel_row": pixels.strides[1], "pixel_column": pixels.strides[2]}
+        words = parameters("UlnaWinograd", tile=tile, point_stride=points.strides[-1], **fields)
+        context.emit(kernel, views, words, lead=3, image=True, cycles=_TRANSFORM_CYCLES[tile])
 
-    cycles = _TRANSFORM_CYCLES[tile]
-    inputs, input_points = points_for(image.shape[3])
-    views = [input_points, tiles_of(image, side)]
-    context.emit("WINOGRAD_INPUT", views, words(image, input_points), lead=3, image=True, cycles=cycles)
-    products, product_points = points_for(channels)
-    filters = Weights(as_taps(_transformed(context, weights.values, tile)))
+    inputs, input_points = points_for(image.shape[3], DType.INT16)
+    emit("WINOGRAD_INPUT", [input_points, tiles_of(image, side)], image, input_points)
+    products, product_points = points_for(channels, DType.INT32)
+    filters = Weights(as_taps(_transformed(context, weights.values, tile, integer)))
     multiply(context, products, as_windows(inputs), filters, groups=side * side, image=True)
     context.steps[-1].macs = output.size * 9 * image.shape[3]
 
-    bias, residual = weights.bias, finish.residual
-    if bias is not None:
-        bias = bias if bias.dtype is DType.FLOAT32 else context.evaluate(real(bias))
-        bias = context.with_dense_channels(bias).broadcast((batch, *counts, channels))
-    fields: dict[str, int | float] = {"height": height, "width": width, "low": finish.low, "high": finish.high}
-    if residual is not None:
-        fields |= {"residual_row": residual.strides[1], "residual_column": residual.strides[2]}
-
-    def cut_tiles(view: View) -> View:
-        """The last tile of a row stops at the image's edge, so only the first one's width is certain."""
-        return tiles_of(view, tile).part(5, 0, width - (counts[1] - 1) * tile)
-
-    context.emit(
-        "WINOGRAD_OUTPUT",
-        [cut_tiles(output), product_points, bias, residual and cut_tiles(residual)],
-        words(output, product_points, **fields),
-        lead=3,
-        image=True,
-        cycles=cycles,
+    weights, finished = finishing(weights, image.storage, output.storage, finish)
+    fields: dict[str, Parameter] = {name: finished[name] for name in ("low", "high", "output_zero")}
+    bias, factors = (
+        view and view.broadcast((batch, *counts, channels)) for view in _per_channel(context, image, weights, finish)
     )
+    if residual := finish.residual:
+        fields |= {"residual_row": residual.strides[1], "residual_column": residual.strides[2]}
+    views = [cut_tiles(output), product_points, bias, residual and cut_tiles(residual), factors]
+    emit("WINOGRAD_OUTPUT", views, output, product_points, height=height, width=width, **fields)
     output.buffer.banding = (batch, height)
