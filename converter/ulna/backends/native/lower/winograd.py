@@ -36,7 +36,7 @@ def choose_tile(target: Target, output: Shape, depth: int, integer: bool) -> int
 
     def cycles(tile: int) -> float:
         points, tiles = ((tile + 2) ** 2, -(-height // tile) * -(-width // tile)) if tile else (9, height * width)
-        lanes = depth / ((2 if tile else target.dot_depth) if integer else 1)
+        lanes = depth / ((2 if tile else max(1, target.dot_depth)) if integer else 1)
         # Without taps to sum over, each product's sums are short and pay more for their start and end.
         products = tiles * points * vectors * (lanes / 2 + (3 if tile else 0.3))
         transforms = tiles * (vectors + target.vectors(depth)) * _TRANSFORM_CYCLES.get(tile, 0)
