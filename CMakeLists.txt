@@ -16,7 +16,7 @@ add_compile_options(
   -O2 -std=c++20 -fno-exceptions -fno-rtti -fno-threadsafe-statics -ffp-contract=off -fno-math-errno
   -fno-strict-aliasing -fvisibility=hidden -ffunction-sections -fdata-sections
   -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi $<$<BOOL:${ULNA_WERROR}>:-Werror>
-  $<$<CONFIG:Release>:-g0>)
+  $<$<AND:$<CONFIG:Release>,$<BOOL:${ULNA_ZIG}>>:-g0>)
 
 # Each tier's instruction set. zig names Arm features through -mcpu and rejects -march.
 set(tiers portable)
@@ -31,25 +31,33 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   set(i8mm_flags ${arm_base}+dotprod+i8mm)
 endif()
 
-file(GLOB common_sources CONFIGURE_DEPENDS native/runtime/*.cc delegate/*.cc)
+file(GLOB runtime_sources CONFIGURE_DEPENDS native/runtime/*.cc)
+file(GLOB delegate_sources CONFIGURE_DEPENDS delegate/*.cc)
 file(GLOB kernel_sources CONFIGURE_DEPENDS native/kernels/*.cc)
-add_library(ulna SHARED ${common_sources})
+add_library(kernels INTERFACE)
 foreach(tier IN LISTS tiers)
   string(TOUPPER ${tier} upper)
   add_library(kernels_${tier} OBJECT ${kernel_sources})
   target_compile_definitions(kernels_${tier} PRIVATE ULNA_TIER=${tier} ULNA_TIER_${upper}_BUILD)
   target_compile_options(kernels_${tier} PRIVATE ${${tier}_flags})
-  target_sources(ulna PRIVATE $<TARGET_OBJECTS:kernels_${tier}>)
+  target_sources(kernels INTERFACE $<TARGET_OBJECTS:kernels_${tier}>)
 endforeach()
+add_library(runtime OBJECT ${runtime_sources})
+add_library(ulna SHARED ${delegate_sources})
+add_executable(ulna-run EXCLUDE_FROM_ALL runner/main.cc)
 
 # Linking as C keeps the C++ runtime out; a use of it fails here rather than on a device.
 set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")
 set(CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES "")
-set_target_properties(ulna PROPERTIES LINKER_LANGUAGE C LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
-target_link_libraries(ulna PRIVATE m ${CMAKE_DL_LIBS} -pthread)
-target_link_options(ulna PRIVATE
-  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--gc-sections
-  $<$<BOOL:${ULNA_ZIG}>:LINKER:-z,defs> $<$<CONFIG:Release>:LINKER:-S>)
+foreach(product ulna ulna-run)
+  set_target_properties(${product} PROPERTIES LINKER_LANGUAGE C)
+  target_link_libraries(${product} PRIVATE runtime kernels m ${CMAKE_DL_LIBS} -pthread)
+  target_link_options(${product} PRIVATE LINKER:--gc-sections $<$<CONFIG:Release>:LINKER:-S>)
+endforeach()
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(ulna PROPERTIES LINK_DEPENDS ${exports})
+target_link_options(ulna PRIVATE LINKER:--version-script=${exports} $<$<BOOL:${ULNA_ZIG}>:LINKER:-z,defs>)
+target_link_options(ulna-run PRIVATE -static)
 
 if(SKBUILD)
   file(GLOB headers CONFIGURE_DEPENDS schemas/*.h)
@@ -62,7 +70,8 @@ if(SKBUILD)
   install(TARGETS ulna DESTINATION ulna)
   # `ulna build` compiles these for other devices.
   install(FILES CMakeLists.txt DESTINATION ulna/source)
-  install(DIRECTORY cmake delegate native schemas DESTINATION ulna/source PATTERN *.py EXCLUDE PATTERN __pycache__ EXCLUDE)
+  install(DIRECTORY cmake delegate native runner schemas DESTINATION ulna/source
+          REGEX "\\.py$|__pycache__|reports" EXCLUDE)
 else()
   install(TARGETS ulna DESTINATION .)
   install(FILES delegate/ulna.h DESTINATION .)

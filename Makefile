@@ -3,10 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 BUILD := build/$(notdir $(VENV))
-NATIVE_SOURCES = $(shell find delegate native schemas tests -name '*.cc' -o -name '*.[ch]')
+NATIVE_SOURCES = $(shell find delegate native runner schemas tests -name '*.cc' -o -name '*.[ch]')
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build demo test lint format clean
+.PHONY: build demo test sanitizers lint format clean
 
 build: $(BUILD)/installed
 	@flock $(BUILD) $(BIN)/cmake --build $(BUILD)
@@ -17,6 +17,15 @@ demo: build
 
 test: build
 	$(BIN)/pytest -n auto $(PYTEST_FLAGS)
+
+# For tests/product/test_memory_safety.py, which finds them through ULNA_SANITIZERS.
+CLANG ?= clang-19
+SANITIZERS ?= build/sanitizers
+sanitizers: $(BUILD)/installed
+	for kind in address,undefined thread; do \
+	  $(BIN)/cmake -S tests/native -B $(SANITIZERS)/$${kind%,*} -GNinja -DSANITIZE=$$kind -DCMAKE_C_COMPILER=$(CLANG) \
+	    -DCMAKE_CXX_COMPILER=$(subst clang,clang++,$(CLANG)) && $(BIN)/cmake --build $(SANITIZERS)/$${kind%,*} || exit; \
+	done
 
 lint: $(BUILD)/installed
 	$(BIN)/ruff check

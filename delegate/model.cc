@@ -22,6 +22,19 @@ size_t CountSubgraphs(TfLiteContext* context) {
   return count;
 }
 
+// Control flow always stays with the interpreter, and is no fallback: its subgraphs are delegated.
+int CountDelegable(TfLiteContext* context, Ints nodes) {
+  constexpr int32_t kControlFlow[] = {118, 119, 129};  // IF, WHILE and CALL_ONCE.
+  int count = 0;
+  for (int32_t index : nodes) {
+    TfLiteNode* node;
+    TfLiteRegistration* registration;
+    const bool found = context->GetNodeAndRegistration(context, index, &node, &registration) == kTfLiteOk;
+    count += !found || !Ints{kControlFlow, 3}.Contains(registration->builtin_code);
+  }
+  return count;
+}
+
 bool NeedsCompiler(const UlnaOptions& options) {
   return options.recorder || options.dot_path[0] || options.first_node > 0 || options.last_node < INT32_MAX;
 }
@@ -117,7 +130,7 @@ TfLiteStatus Model::Claim(TfLiteContext* context, size_t subgraph, const TfLiteR
   summary.Add("%d of %d nodes of subgraph %zu are delegated", claimed->size, nodes->size, subgraph);
   Log(options_, ULNA_LOG_INFO, summary);
   const TfLiteStatus status =
-      options_.forbid_fallback && claimed->size < nodes->size
+      options_.forbid_fallback && claimed->size < CountDelegable(context, Ints::Of(nodes))
           ? Fail(context, Text().Add("fallback is disabled, but %s", (failure_.empty() ? summary : failure_).c_str()))
           : context->ReplaceNodeSubsetsWithDelegateKernels(context, kernel, claimed, delegate);
   free(claimed);

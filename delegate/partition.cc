@@ -1,9 +1,9 @@
 #include "delegate/partition.h"
 
 #include <stdio.h>
-#include <time.h>
 
 #include "delegate/python.h"
+#include "native/runtime/workers.h"
 
 namespace ulna::delegate {
 namespace {
@@ -23,12 +23,6 @@ UlnaBytes FindConstant(void* context, int32_t index, int32_t part) {
   if (metadata.format != kTfLiteDimSparseCSR) return {};
   TfLiteIntArray* array = (part - ULNA_PART_SPARSE) % 2 ? metadata.array_indices : metadata.array_segments;
   return array ? UlnaBytes{array->data, array->size * sizeof(int32_t)} : UlnaBytes{};
-}
-
-uint64_t Nanoseconds() {
-  timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * uint64_t{1'000'000'000} + now.tv_nsec;
 }
 
 }  // namespace
@@ -195,11 +189,11 @@ TfLiteStatus Partition::Invoke() {
   for (int32_t index : plan_->inputs) *operand++ = {context_->tensors[index].data, context_->tensors[index].bytes};
   for (int32_t index : plan_->outputs) *operand++ = {context_->tensors[index].data, context_->tensors[index].bytes};
 
-  const uint64_t start = options_->profile ? Nanoseconds() : 0;
+  const uint64_t start = options_->profile ? nanoseconds_now() : 0;
   const UlnaStatus status = ulna_program_run(current_->program, operands_.begin(), operands_.size());
   if (status != ULNA_OK) return Fail(context_, Text().Add("%s", ulna_status_text(status)));
   if (options_->profile) {
-    timed_nanoseconds_ += Nanoseconds() - start;
+    timed_nanoseconds_ += nanoseconds_now() - start;
     ++timed_runs_;
   }
   if (options_->dump_outputs) {

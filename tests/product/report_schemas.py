@@ -5,13 +5,14 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from ulna.tools import bench, build, convert, inspect, profile, run, verify
+from ulna.tools import bench, build, convert, device, inspect, profile, run, verify
 
 FOLDER = Path(__file__).parents[2] / "schemas" / "reports"
 REPORTS = {
     "bench": bench.Benchmark,
     "build": build.Build,
     "convert": convert.Conversion,
+    "device": device.DeviceRun,
     "inspect": inspect.Summary,
     "profile": profile.Profile,
     "run": run.Run,

@@ -26,6 +26,13 @@ CLASSIFIERS = [f"mobilenetv2_224_{kind}" for kind in ("f32", "int8", "uint8")] +
 ]
 
 
+ARM_TIERS = {"cortex-a53": "neon", "cortex-a76": "dotprod", "neoverse-n2": "i8mm"}
+
+
+def qemu(core):
+    return [Path(os.environ["ULNA_ARM_RIG"]).absolute() / "qemu/bin/qemu-execve-aarch64", "-cpu", core]
+
+
 def needs(variable, what):
     return pytest.mark.skipif(not os.environ.get(variable), reason=f"{variable} does not name {what}")
 

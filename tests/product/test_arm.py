@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from operators.cases import CASES, check_outputs, expected_outputs
-from product.support import CORPUS, converted, needs, needs_corpus, real_feeds, run_guest, saved
+from product.support import ARM_TIERS, CORPUS, converted, needs, needs_corpus, qemu, real_feeds, run_guest, saved
 from ulna.tools.convert import convert
 from ulna.tools.verify import Standard
 from ulna.tools.workload import Workload
@@ -16,19 +16,18 @@ pytestmark = [
     needs("ULNA_ARM_RIG", "a folder made by benchmarks/arm/setup.sh"),
     needs("ULNA_ARM_LIBRARY", "an aarch64 libulna.so"),
 ]
-TIERS = {"cortex-a53": "neon", "cortex-a76": "dotprod", "neoverse-n2": "i8mm"}
 SHARDS = 6
 
 
 def run_on(core, jobs, folder):
     rig = Path(os.environ["ULNA_ARM_RIG"]).absolute()
-    command = [rig / "qemu/bin/qemu-execve-aarch64", "-L", rig / "root", "-cpu", core, rig / "root/usr/bin/python3.11"]
+    command = [*qemu(core), "-L", rig / "root", rig / "root/usr/bin/python3.11"]
     environment = {"PYTHONHOME": str(rig / "root/usr"), "PYTHONPATH": str(rig / "site"), "OPENBLAS_NUM_THREADS": "1"}
     library = Path(os.environ["ULNA_ARM_LIBRARY"]).absolute()
     options = {"disable-tflite-runtime-fallback": "true", "logging-severity": "info"}
     assert not (rig / "site/ulna").exists()
     results, log = run_guest(command, library, jobs, folder, options, environment=environment)
-    assert f"; tier {TIERS[core]}\n" in log
+    assert f"; tier {ARM_TIERS[core]}\n" in log
     return results
 
 
@@ -41,7 +40,7 @@ def test_operators(tmp_path, shard):
         for number, sample in enumerate(samples.values())
     ]
     failures = []
-    for core in TIERS:
+    for core in ARM_TIERS:
         for (name, sample), outputs in zip(samples.items(), run_on(core, jobs, tmp_path), strict=True):
             try:
                 assert not isinstance(outputs, str), outputs
@@ -52,7 +51,7 @@ def test_operators(tmp_path, shard):
 
 
 @needs_corpus
-@pytest.mark.parametrize("core", TIERS)
+@pytest.mark.parametrize("core", ARM_TIERS)
 def test_mobilenet_names_the_coffee(tmp_path, core):
     workload = Workload.open(CORPUS / "mobilenetv2_224_int8.tflite")
     convert(workload.path, tmp_path / "model.tflite")

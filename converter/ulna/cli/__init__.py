@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from itertools import pairwise
 
 import typer
 
@@ -12,8 +13,11 @@ from ulna.text import printable
 
 
 def main(arguments: list[str] | None = None) -> int:
+    given = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    # Typer has no option whose value may be left out.
+    words = ["--adb=" if word == "--adb" and after.startswith("-") else word for word, after in pairwise([*given, "-"])]
     try:
-        return app((sys.argv[1:] if arguments is None else arguments) or ["--help"], "ulna", standalone_mode=False) or 0
+        return app(words, "ulna", standalone_mode=False) or 0
     except typer.TyperException as error:
         reason = error.format_message()
     except UlnaError as error:

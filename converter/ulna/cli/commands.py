@@ -7,6 +7,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from ulna.errors import UlnaError
+from ulna.text import printable
+
 app = typer.Typer(
     help="Runs TFLite models through the Ulna delegate.\n\nExample: ulna bench model.tflite",
     add_completion=False,
@@ -31,7 +34,7 @@ Pixels = Annotated[
 
 
 def _fail(reason: str) -> None:
-    print(f"ulna: {reason}", file=sys.stderr)
+    print(f"ulna: {printable(reason)}", file=sys.stderr)
     raise typer.Exit(1)
 
 
@@ -103,7 +106,6 @@ def bench(
 ) -> None:
     """Time Ulna beside XNNPACK."""
     from ulna.cli import display
-    from ulna.text import printable
     from ulna.tools.bench import bench
 
     with display.progress() as progress:
@@ -111,7 +113,7 @@ def bench(
     display.show(report, display.benchmark, json)
     slowest = min(report.results, key=lambda result: result.speedup)
     if slowest.speedup < fail_under:
-        _fail(f"{printable(slowest.model)} runs at {slowest.speedup:.2f}x, under {fail_under:g}x")
+        _fail(f"{slowest.model} runs at {slowest.speedup:.2f}x, under {fail_under:g}x")
 
 
 @app.command(epilog="Example: ulna run mobilenet.tflite --input cat.jpg --labels labels.txt")
@@ -151,12 +153,11 @@ def verify(
 ) -> None:
     """Check a model's results against TFLite's reference kernels."""
     from ulna.cli import display
-    from ulna.tools.inputs import LoadedInputs, load_inputs
+    from ulna.tools.inputs import given_or_generated
     from ulna.tools.verify import verify
     from ulna.tools.workload import Workload
 
-    workload = Workload.open(model, signature, shape or ())
-    inputs = load_inputs(workload, input, pixels) if input else LoadedInputs(workload, workload.generate(runs), [])
+    inputs = given_or_generated(Workload.open(model, signature, shape or ()), input or (), pixels, runs)
     with display.progress() as progress:
         report = verify(inputs.workload, inputs.feeds, threads, save_to, progress)
     display.show(report, display.verification, json)
@@ -194,17 +195,50 @@ def profile(
 
 @app.command(epilog="Example: ulna build --target aarch64-linux -o out")
 def build(
-    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where to put libulna.so and ulna.h.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where to put the files.")],
     target: Annotated[str, Option(metavar="NAME", help="aarch64-linux or x86_64-linux.")] = "aarch64-linux",
     toolchain: Annotated[
         Path | None, Option(metavar="FILE", help="A CMake toolchain file, instead of a target.")
     ] = None,
     json: Json = False,
 ) -> None:
-    """Build the delegate's library for a device."""
+    """Build libulna.so, ulna.h and ulna-run for a device."""
     from ulna.cli import display
     from ulna.tools.build import build
 
     with display.progress() as progress:
         report = build(target, output, toolchain, progress)
     display.show(report, lambda report: (f"Wrote {file}" for file in report.files), json)
+
+
+@app.command(epilog="Example: ulna device model.tflite --ssh pi@board --threads 4")
+def device(
+    model: Model,
+    adb: Annotated[str | None, Option(metavar="[SERIAL]", help="An Android device; alone, the only one.")] = None,
+    ssh: Annotated[str | None, Option(metavar="HOST", help="A Linux machine that ssh reaches by key.")] = None,
+    input: Inputs = None,
+    seconds: Annotated[float, Option(min=0, max=86400, metavar="S", help="The time to spend measuring.")] = 2.0,
+    folder: Annotated[str | None, Option(metavar="PATH", help="Where on the device programs may run.")] = None,
+    launcher: Annotated[str, Option(metavar="COMMAND", help="What to start the runner with, as 'taskset f0'.")] = "",
+    pixels: Pixels = None,
+    signature: Signature = None,
+    shape: Shapes = None,
+    threads: Threads = 1,
+    json: Json = False,
+) -> None:
+    """Time and check a model on a device that has no TFLite."""
+    from ulna.cli import display
+    from ulna.tools.device import device
+    from ulna.tools.inputs import given_or_generated
+    from ulna.tools.remote import Adb, Ssh
+    from ulna.tools.workload import Workload
+
+    if (adb is None) == (ssh is None):
+        raise UlnaError("give either --adb or --ssh")
+    inputs = given_or_generated(Workload.open(model, signature, shape or ()), input or (), pixels)
+    remote = Adb(adb or "") if ssh is None else Ssh(ssh)
+    with display.progress() as progress:
+        report = device(inputs.workload, inputs.feeds, remote, threads, seconds, folder, launcher, progress)
+    display.show(report, display.device_run, json)
+    if not report.passed:
+        _fail("the device's results are further from the reference than the limit")

@@ -22,10 +22,11 @@ if TYPE_CHECKING:
 
     from ulna.tools.bench import Benchmark
     from ulna.tools.convert import Conversion
+    from ulna.tools.device import DeviceRun
     from ulna.tools.inspect import Summary
     from ulna.tools.profile import Profile
     from ulna.tools.run import Run
-    from ulna.tools.verify import Verification
+    from ulna.tools.verify import OutputCheck, Verification
 
 Report = TypeVar("Report", bound="DataclassInstance")
 Blocks = Iterator[str | Table]
@@ -72,6 +73,10 @@ def _short(name: str) -> str:
 
 def _size(count: int) -> str:
     return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
+
+
+def _threads(count: int) -> str:
+    return "1 thread" if count == 1 else f"{count} threads"
 
 
 def _counts(counts: Mapping[str, int]) -> str:
@@ -137,7 +142,7 @@ def benchmark(report: Benchmark) -> Blocks:
                 for result in results
             ),
         )
-        yield f"Geometric mean at {mean.threads} thread{'s' * (mean.threads > 1)}: {mean.speedup:.2f}x"
+        yield f"Geometric mean at {_threads(mean.threads)}: {mean.speedup:.2f}x"
 
 
 def outputs(report: Run) -> Blocks:
@@ -150,10 +155,8 @@ def outputs(report: Run) -> Blocks:
             yield _table([">class", "label", ">score"], ((c.index, c.label, f"{c.score:.4g}") for c in output.top))
 
 
-def verification(report: Verification) -> Blocks:
-    oracle = "the reference kernels" if report.oracle == "reference" else "XNNPACK, which alone runs this model"
-    yield f"{report.model} on {report.tier}: distances from {oracle}, over {report.runs} inputs"
-    yield _table(
+def _checks(checks: Sequence[OutputCheck]) -> Table:
+    return _table(
         ["output", "measure", ">Ulna", ">XNNPACK", ">builtins", ">limit", ""],
         (
             (
@@ -162,9 +165,23 @@ def verification(report: Verification) -> Blocks:
                 *map(_distance, (check.distance, check.xnnpack_distance, check.builtin_distance, check.limit)),
                 "ok" if check.passed else "FAILED",
             )
-            for check in report.outputs
+            for check in checks
         ),
     )
+
+
+def device_run(report: DeviceRun) -> Blocks:
+    yield f"{report.model} on {report.device}: {report.machine}, tier {report.tier}, {_threads(report.threads)}"
+    yield _checks(report.outputs)
+    yield f"Latency over {report.runs} runs: p50 {report.p50_ms:.3f} ms, p99 {report.p99_ms:.3f} ms"
+    if report.partial:
+        yield "These times are partial: they leave out the nodes that stay with the interpreter, and what those call."
+
+
+def verification(report: Verification) -> Blocks:
+    oracle = "the reference kernels" if report.oracle == "reference" else "XNNPACK, which alone runs this model"
+    yield f"{report.model} on {report.tier}: distances from {oracle}, over {report.runs} inputs"
+    yield _checks(report.outputs)
     yield from (f"Warning: {warning}" for warning in report.warnings)
     if node := report.divergence:
         yield f"The first node that diverges is {node.node}, {node.operator} {node.name!r}."

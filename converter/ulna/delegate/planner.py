@@ -12,6 +12,7 @@ from ulna.delegate.host import Compiled, HostModel
 from ulna.delegate.plan import TIER_NAMES, Guards
 from ulna.errors import ModelError, UlnaError
 from ulna.ir import Layer, Shape
+from ulna.ops import DECLARED, OPERATORS
 from ulna.optimizer.partition import Partition, Partitioner, index_of
 from ulna.text import printable
 
@@ -38,11 +39,12 @@ def describe_fault(options: Any, error: Exception) -> str:
 
 
 def describe_fallbacks(plan: ModelPlan) -> list[str]:
+    """Control flow does not count, since its subgraphs are delegated."""
     return [
         f"node {index} ({layer.op}) of subgraph {number} is left to the interpreter: {plan.reasons[layer]}"
         for number, subgraph in enumerate(plan.model.subgraphs)
         for index, layer in subgraph.layers.items()
-        if layer in plan.reasons
+        if layer in plan.reasons and (layer.op in OPERATORS or layer.op not in DECLARED)
     ]
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +61,14 @@ def load_inputs(
     return LoadedInputs(resized, [[values[n] for values in given] for n in range(count)], notes)
 
 
+def given_or_generated(
+    workload: Workload, arguments: Sequence[str], pixels: tuple[float, float] | None = None, runs: int = 4
+) -> LoadedInputs:
+    return (
+        load_inputs(workload, arguments, pixels) if arguments else LoadedInputs(workload, workload.generate(runs), [])
+    )
+
+
 def _position(workload: Workload, name: str, given: list[list[Array]]) -> int:
     if not name and given:
         return min(range(len(given)), key=lambda position: len(given[position]))
@@ -83,7 +90,7 @@ def _read(path: Path, port: Port, pixels: tuple[float, float] | None) -> tuple[A
             return _fit(np.lib.format.read_array(file), port)
     if path.suffix.lower() not in (".raw", ".bin") and path.suffix.lower() in Image.registered_extensions():
         return _read_image(path, port, pixels)
-    expected = math.prod(port.shape) * port.dtype.itemsize
+    expected = port.size * port.dtype.itemsize
     if (size := path.stat().st_size) != expected:
         wanted = f"{shape_text(port.shape)} {port.dtype} takes {expected}"
         raise UlnaError(f"{str(path)!r} is not .npy, .npz or an image, and has {size} raw bytes where {wanted}")
@@ -141,5 +148,5 @@ def _read_image(path: Path, port: Port, pixels: tuple[float, float] | None) -> t
         return values.astype(port.dtype), steps
     if not pixels:
         return np.rint(values).astype(port.dtype), steps
-    stored, fitting = _fit(values if port.tensor.quantization else np.rint(values), replace(port, range=None))
+    stored, fitting = _fit(values if port.tensor.quantization else np.rint(values), port)
     return stored, steps + fitting

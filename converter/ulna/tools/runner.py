@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -49,7 +50,9 @@ class Runner:
         keep_tensors: bool = False,
     ) -> None:
         self.workload = workload
-        with _explained("open", workload):
+        with _explained("open", workload), warnings.catch_warnings():
+            # LiteRT warns that keeping tensors is only for debugging, which is what the tools do.
+            warnings.simplefilter("ignore")
             self._interpreter = Interpreter(
                 str(workload.path),
                 experimental_delegates=[] if options is None else [ulna.load_delegate(**options)],

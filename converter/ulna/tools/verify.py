@@ -67,13 +67,14 @@ def run_all(runner: Runner, feeds: Sequence[Feed]) -> Results:
 class Standard:
     """What the interpreter alone gives for some inputs, and the limits that follow."""
 
-    def __init__(self, workload: Workload, feeds: Sequence[Feed]) -> None:
+    def __init__(self, workload: Workload, feeds: Sequence[Feed], keep_tensors: bool = False) -> None:
+        """`keep_tensors` lets the workload name intermediate tensors as its outputs."""
         self._measures = measures(workload)
-        self._results: dict[Engine, Results] = {"xnnpack": run_all(Runner(workload), feeds)}
+        self._results: dict[Engine, Results] = {"xnnpack": run_all(Runner(workload, keep_tensors=keep_tensors), feeds)}
         for engine in ("builtin", "reference"):
             # Some custom operators exist only in XNNPACK, which is then the oracle.
             with suppress(InterpreterError):
-                self._results[engine] = run_all(Runner(workload, engine), feeds)
+                self._results[engine] = run_all(Runner(workload, engine, keep_tensors=keep_tensors), feeds)
         self.oracle: Engine = "reference" if "reference" in self._results else "xnnpack"
         self._floor = QUANTIZED_FLOOR if _is_quantized(workload.model) else FLOAT_FLOOR
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -35,6 +36,10 @@ class Port:
         if self.tensor.dtype in (DType.OTHER, DType.RESOURCE, DType.INT4):
             raise UlnaError(f"this command cannot handle the type of {self.name!r}")
         return np.dtype(self.tensor.dtype.value)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     def value_range(self) -> tuple[float, float]:
         if self.range:

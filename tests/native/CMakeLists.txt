@@ -1,0 +1,25 @@
+# The runner, and a fuzzer for the program loader, under clang's sanitizers. `make sanitizers` builds them.
+cmake_minimum_required(VERSION 3.25)
+project(ulna_checked LANGUAGES C CXX)
+
+set(SANITIZE address,undefined CACHE STRING "The sanitizers to build with")
+add_compile_options(-fsanitize=${SANITIZE} -fno-sanitize-recover=all -gline-tables-only)
+add_link_options(-fsanitize=${SANITIZE})
+if(SANITIZE MATCHES address)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+add_subdirectory(../.. ulna EXCLUDE_FROM_ALL)
+
+get_directory_property(options DIRECTORY ../.. COMPILE_OPTIONS)
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}")
+include_directories(../..)
+file(GLOB runtime_sources CONFIGURE_DEPENDS ../../native/runtime/*.cc)
+list(FILTER runtime_sources EXCLUDE REGEX "/memory.cc$")
+add_library(checked_runtime OBJECT ${runtime_sources} checked_pages.cc)
+
+add_executable(checked-run ../../runner/main.cc)
+target_link_libraries(checked-run checked_runtime kernels)
+if(SANITIZE MATCHES address)
+  add_executable(fuzz-programs fuzz_programs.cc)
+  target_link_libraries(fuzz-programs checked_runtime kernels -fsanitize=fuzzer)
+endif()
