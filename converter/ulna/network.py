@@ -27,6 +27,7 @@ from ulna import ops
 from ulna.errors import ModelError
 from ulna.files import write_atomically
 from ulna.ir import BlockScales, DType, Graph, Layer, Model, Quantization, Signature, Tensor
+from ulna.ops.codes import BUILTIN_CODES
 from ulna.ops.declaration import describe_types, require
 from ulna.ops.options import Option
 from ulna.ops.types import DTYPES
@@ -178,7 +179,8 @@ class Network(Graph):
         declared = ops.DECLARED.get(op)
         options = {name: value.index if isinstance(value, Network) else value for name, value in options.items()}
         layer = Layer(op, self._operands(inputs), list(outputs), _options(declared, options) if declared else options)
-        layer.options_table, layer.custom_options = options_table, custom_options
+        layer.options_table = options_table
+        layer.custom_options = custom_options if op in BUILTIN_CODES else custom_options or b""
         return self.insert(layer).outputs
 
     def apply(

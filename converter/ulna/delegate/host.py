@@ -70,7 +70,7 @@ class HostPartition:
         for tensor, shape in zip(graph.inputs, shapes, strict=True):
             tensor.shape = shape
         for layer in reversed(graph.layers):
-            if layer.op in SHARED_OPERATORS and not layer.output.consumers and layer.output not in graph.outputs:
+            if layer.op in SHARED_OPERATORS and not layer.output.consumers and not graph.is_output(layer.output):
                 graph.erase(layer)
         return graph
 

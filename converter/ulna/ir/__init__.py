@@ -3,6 +3,7 @@
 from ulna.ir.graph import Graph, Layer
 from ulna.ir.model import Model, Signature
 from ulna.ir.tensor import Array, BlockScales, DType, Quantization, Shape, Sparsity, Tensor
+from ulna.ir.view import SubgraphView
 
 __all__ = [
     "Array",
@@ -15,5 +16,6 @@ __all__ = [
     "Shape",
     "Signature",
     "Sparsity",
+    "SubgraphView",
     "Tensor",
 ]

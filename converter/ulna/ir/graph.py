@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ulna.ir.tensor import Tensor
+from ulna.ir.order import in_order
+from ulna.ir.tensor import DType, Tensor
+
+# The start of the name of a custom operator that holds a backend's compiled code. The backend's name follows.
+PRECOMPILED_PREFIX = "Ulna."
 
 
 @dataclass(eq=False)
@@ -24,6 +29,8 @@ class Layer:
     version: int | None = field(default=None, repr=False)
     options_table: str = field(default="", repr=False)
     custom_options: bytes | None = field(default=None, repr=False)
+    # Names may repeat, and places move. This stays the same through edits and in copies of the graph.
+    id: int = field(default_factory=itertools.count().__next__, repr=False)
 
     @property
     def name(self) -> str:
@@ -45,14 +52,25 @@ class Layer:
     def present_inputs(self) -> list[Tensor]:
         return [tensor for tensor in self.inputs if tensor is not None]
 
+    @property
+    def callees(self) -> list[int]:
+        """The places in the model of the graphs that control flow runs."""
+        return [index for name, index in self.options.items() if name.endswith("subgraph_index")]
+
+    @property
+    def may_use_state(self) -> bool:
+        """Such layers keep their order among themselves, though no tensor may link them."""
+        holds_state = any(t.is_variable or t.dtype is DType.RESOURCE for t in self.present_inputs())
+        return holds_state or self.op.startswith(PRECOMPILED_PREFIX) or bool(self.callees)
+
 
 class Graph:
-    """Layers in an order in which they can run. Every edit takes constant time and keeps the links in step."""
+    """Layers in an order in which they can run. Edits keep the links in step, and take no longer in a larger graph."""
 
     def __init__(self, name: str = "") -> None:
         self.name = name
         self.inputs: list[Tensor] = []
-        self.outputs: list[Tensor] = []
+        self.outputs = ()
         # A ring through None, which stands before the first layer and after the last.
         self._next: dict[Layer | None, Layer | None] = {None: None}
         self._previous: dict[Layer | None, Layer | None] = {None: None}
@@ -65,6 +83,20 @@ class Graph:
 
     def __contains__(self, layer: Layer) -> bool:
         return layer in self._next
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return self._outputs
+
+    @outputs.setter
+    def outputs(self, tensors: Iterable[Tensor]) -> None:
+        self._outputs = tuple(tensors)
+        self._output_set: frozenset[Tensor] | None = None
+
+    def is_output(self, tensor: Tensor) -> bool:
+        if self._output_set is None:
+            self._output_set = frozenset(self._outputs)
+        return tensor in self._output_set
 
     @property
     def layers(self) -> list[Layer]:
@@ -95,10 +127,24 @@ class Graph:
         layer.outputs = list(layer.outputs if outputs is None else outputs)
         self._connect(layer)
 
+    def redirect(self, old: Tensor, new: Tensor, readers: Iterable[Layer] | None = None) -> None:
+        """Makes a tensor's readers, or some of them, read another."""
+        for layer in dict.fromkeys(old.consumers if readers is None else readers):
+            self.rewire(layer, [new if tensor is old else tensor for tensor in layer.inputs])
+
+    def sort(self) -> None:
+        """Puts each layer after those that feed it, moving as little as it can. Raises ModelError for a cycle."""
+        self.arrange([layer for (layer,) in in_order([[layer] for layer in self])])
+
+    def arrange(self, layers: Sequence[Layer]) -> None:
+        """Puts all of the graph's layers in the given order."""
+        self._next = dict(zip([None, *layers], [*layers, None], strict=True))
+        self._previous = {after: before for before, after in self._next.items()}
+
     def sole_consumer(self, tensor: Tensor) -> Layer | None:
         """The layer that alone reads a tensor, provided that the tensor does not leave the graph."""
         readers = tensor.consumers
-        if not readers or any(reader is not readers[0] for reader in readers) or tensor in self.outputs:
+        if not readers or any(reader is not readers[0] for reader in readers) or self.is_output(tensor):
             return None
         return readers[0]
 
@@ -112,7 +158,11 @@ class Graph:
     @staticmethod
     def _disconnect(layer: Layer) -> None:
         for tensor in layer.present_inputs():
-            tensor.consumers.remove(layer)
+            # Passes go forwards or backwards, so the layer is mostly at one end of a long list.
+            if tensor.consumers[-1] is layer:
+                tensor.consumers.pop()
+            else:
+                tensor.consumers.remove(layer)
         for tensor in layer.outputs:
             if tensor.producer is layer:
                 tensor.producer = None

@@ -94,6 +94,10 @@ class Tensor:
         array = np.asarray(values)
         return cls(DType(array.dtype.name), array.shape, name, quantization, array.reshape(-1))
 
+    def like(self, shape: Shape | None = None) -> Tensor:
+        """A tensor of this type, quantization and name that nothing writes or reads yet."""
+        return Tensor(self.dtype, self.shape if shape is None else shape, self.name, self.quantization)
+
     @property
     def is_constant(self) -> bool:
         return self.data is not None

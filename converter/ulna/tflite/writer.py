@@ -9,7 +9,7 @@ import flatbuffers
 import numpy as np
 from flatbuffers import flexbuffers
 
-from ulna.ir import Array, DType, Graph, Layer, Model, Sparsity, Tensor
+from ulna.ir import Array, DType, Graph, Layer, Model, Sparsity, SubgraphView, Tensor
 from ulna.ops import DECLARED, Operator
 from ulna.ops.codes import BUILTIN_CODES, CUSTOM_CODE, CUSTOM_PREFIX
 from ulna.ops.declaration import require
@@ -177,12 +177,7 @@ class _FileWriter:
 
 
 def _number_tensors(graph: Graph) -> dict[Tensor, int]:
-    tensors = list(graph.inputs)
-    for layer in graph:
-        tensors += [*layer.present_inputs(), *layer.intermediates, *layer.outputs]
-    tensors += graph.outputs
-    tensors += [tensor.block_scales.scales for tensor in tensors if tensor.block_scales]
-    return {tensor: index for index, tensor in enumerate(dict.fromkeys(tensors))}
+    return {tensor: index for index, tensor in enumerate(SubgraphView.whole(graph).tensors())}
 
 
 def _indices(tensors: Iterable[Tensor | None], places: dict[Tensor, int]) -> list[int]:

@@ -47,7 +47,7 @@ class Context(Builder):
         self.quantized_rows: dict[tuple[View, bool, DType | None], tuple[View, View]] = {}
         self._outputs: list[tuple[Tensor, View]] = []
         self._order = {layer: position for position, layer in enumerate(graph)}
-        for place, tensor in enumerate(graph.inputs + graph.outputs):
+        for place, tensor in enumerate((*graph.inputs, *graph.outputs)):
             is_input = place < len(graph.inputs)
             kind = "INPUT" if is_input and not tensor.is_variable else "OUTPUT"
             view = View.whole(

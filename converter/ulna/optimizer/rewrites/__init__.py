@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from ulna.ir import Graph
 from ulna.optimizer.rewrites import convolve_before_resize, fold_pad, fuse_finish, fuse_norm, fuse_scale
-from ulna.optimizer.rewrites.rule import apply_rules
+from ulna.optimizer.rewrites.rule import apply_passes
 
 # What changes the order of layers comes before what joins them.
 PASSES = ((fold_pad.RULE, fuse_norm.RULE, *convolve_before_resize.RULES), (fuse_scale.RULE, *fuse_finish.RULES))
 
 
 def rewrite(graph: Graph) -> None:
-    for rules in PASSES:
-        apply_rules(graph, rules)
+    apply_passes(graph, PASSES)
