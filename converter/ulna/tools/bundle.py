@@ -52,7 +52,7 @@ def make_job(workload: Workload, feeds: Sequence[Feed], tiers: Sequence[str], or
     main = [each for each in runnable if each.subgraph == workload.subgraph]
     variants = {each: recording.compiled(each)[-1].variant for each in first + main}
 
-    pieces, codes = [_words(lib.ulna_format_version(), len(variants))], []
+    pieces, codes = [_words(lib.ulna_format_version(), len(variants))], list[bytes]()
     for partition, variant in variants.items():
         host = plan.model.partition(partition)
         masks: dict[bytes, int] = {}

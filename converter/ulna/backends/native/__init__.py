@@ -59,7 +59,7 @@ def refusal(layer: Layer) -> str | None:
 
 def _needed(steps: Sequence[Step], kinds: tuple[str, ...]) -> list[Step]:
     """The steps that lead to a buffer of one of the kinds."""
-    read, kept = set(), []
+    read, kept = set[object](), []
     for step in reversed(steps):
         written = [operand.buffer for position in step.writes if (operand := step.operands[position])]
         if step.loop or any(buffer.kind in kinds or buffer in read for buffer in written):

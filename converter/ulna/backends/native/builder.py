@@ -86,8 +86,8 @@ class Builder:
 
         Those axes have the same sizes in all views. Axis `lead` is a view's channels, and later axes cover whatever
         else the kernel touches. The first `outer` axes never become rows or columns. With `image`, the last two of the
-        leading axes are the rows and columns. `cycles` is for a pixel and vector of channels, and `macs` for an element.
-        `traits` are fields of Step.
+        leading axes are the rows and columns. `cycles` is for a pixel and vector of channels, and `macs` for an
+        element. `traits` are fields of Step.
         """
         present = [view for view in views if view is not None]
         if 0 in present[0].shape:
@@ -147,7 +147,9 @@ class Builder:
     ) -> None:
         pixels, channels = math.prod(extents[:5]), extents[5]
         cycles *= pixels * self.target.vectors(channels)
-        step = Step(kernel, extents[:3], *extents[3:5], channels, operands, words, self.layer, cycles, **traits)  # type: ignore[call-arg]
+        step = Step(
+            kernel, extents[:3], extents[3], extents[4], channels, operands, words, self.layer, cycles, **traits
+        )
         step.macs, step.loop = macs * pixels * channels, None if kernel == "PACK" else self._loop
         assert operands[0] is not None
         written = operands[0].buffer

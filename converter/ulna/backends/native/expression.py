@@ -147,7 +147,7 @@ def real(view: View) -> Expression:
 
 
 def scaled_sum(left: Expression, right: Expression) -> Expression:
-    """A sum whose terms' factors merge with those that follow. It is for quantized values, since it rounds otherwise."""
+    """A sum whose terms' factors merge with those that follow. For quantized values, since it rounds otherwise."""
     (a, a_scale, a_shift), (b, b_scale, b_shift) = left.as_affine(), right.as_affine()
     if a.number is not None or b.number is not None or a_scale == 0:
         return left + right

@@ -242,9 +242,9 @@ def _options(
         elif len(chain.members) > length:
             length, fixed = length + 1, fixed + joining.fixed_bytes
             # A chain that starts between a border and the step that fills its inside is never the best.
-            if length == 1 or length == end or facts[end - 1 - length].step.kernel != "BORDER":
-                if option := chain.option():
-                    yield option
+            whole = length == 1 or length == end or facts[end - 1 - length].step.kernel != "BORDER"
+            if whole and (option := chain.option()):
+                yield option
 
 
 def schedule(steps: Sequence[Step], target: Target) -> list[Stage]:

@@ -10,7 +10,7 @@ from ulna.optimizer.rewrites.rule import Rule
 
 def _quantization(tensor: Tensor) -> tuple[float, int] | None:
     quantization = tensor.quantization
-    return quantization and (float(quantization.scale[0]), int(quantization.zero_point[0]))
+    return (float(quantization.scale[0]), int(quantization.zero_point[0])) if quantization else None
 
 
 def _check(graph: Graph, pad: Layer, convolution: Layer) -> str | None:

@@ -28,11 +28,12 @@ class _Norm(NamedTuple):
 def _operands(tensor: Tensor, op: str) -> Iterator[list[Tensor]]:
     """The inputs of the plain float layer that makes a tensor, in each order that means the same."""
     layer = tensor.producer
-    if layer and layer.op == op and tensor.dtype is DType.FLOAT32:
-        if layer.options.get("fused_activation_function", "NONE") == "NONE":
-            yield layer.present_inputs()
-            if op in ("ADD", "MUL", "SQUARED_DIFFERENCE"):
-                yield layer.present_inputs()[::-1]
+    if not layer or layer.op != op or tensor.dtype is not DType.FLOAT32:
+        return
+    if layer.options.get("fused_activation_function", "NONE") == "NONE":
+        yield layer.present_inputs()
+        if op in ("ADD", "MUL", "SQUARED_DIFFERENCE"):
+            yield layer.present_inputs()[::-1]
 
 
 def _averaged(tensor: Tensor) -> Tensor | None:

@@ -139,7 +139,7 @@ def _grouped(weights: Weights, groups: int) -> Weights:
 
 
 def _depthwise(context: Context, output: View, windows: View, weights: Weights, finish: Finish) -> None:
-    channels, height, width, _ = weights.values.shape
+    _, height, width, _ = weights.values.shape
     arithmetic = (
         FLOAT if windows.dtype is DType.FLOAT32 else arithmetic_for(context.target, windows.dtype, weights.values)
     )
@@ -163,7 +163,7 @@ class _Phase(NamedTuple):
 
     outputs: slice
     taps: slice
-    count: int
+    size: int
     tap_count: int
     # The input under the first output's first tap. It may lie outside.
     start: int
@@ -189,7 +189,7 @@ def _transposed_plan(context: Context, layer: Layer) -> tuple[_Plan, list[list[_
     margins = [
         (
             max(0, *(-phase.start for phase in phases)),
-            max(0, *(phase.start + phase.count + max(1, phase.tap_count) - 1 - size for phase in phases)),
+            max(0, *(phase.start + phase.size + max(1, phase.tap_count) - 1 - size for phase in phases)),
         )
         for phases, size in zip(axes, source.shape[1:3], strict=True)
     ]
@@ -219,7 +219,7 @@ def _transposed(context: Context, layer: Layer) -> None:
                 zero = context.embed_number(weights.zero, values.dtype)
                 values = zero.broadcast((values.shape[0], 1, 1, values.shape[3]))
             part = image.sliced([slice(None), slice(top + y.start, None), slice(left + x.start, None)])
-            windows = part.windows((y.count, x.count), values.shape[1:3], (1, 1), (1, 1))
+            windows = part.windows((y.size, x.size), values.shape[1:3], (1, 1), (1, 1))
             phase = output.sliced([slice(None), y.outputs, x.outputs])
             multiply(context, phase, windows, weights.arranged(values), finish, row_terms=terms, image=True)
     output.buffer.banding = output.shape[0], output.shape[1]

@@ -12,6 +12,6 @@ from ulna.ir import Layer
 @lowers("NORMALIZE")
 def _normalize(context: Context, layer: Layer) -> None:
     shape, rows = layer.output.shape, context.dense(layer.input(0), FLOATS)
-    per_channel = [tensor and context.dense(tensor, FLOATS).broadcast(shape) for tensor in layer.inputs[1:]]
+    per_channel = [context.dense(tensor, FLOATS).broadcast(shape) if tensor else None for tensor in layer.inputs[1:]]
     words = parameters("UlnaNormalize", centred=layer.options["centred"], epsilon=layer.options["epsilon"])
     context.emit("NORMALIZE", [context.output(layer.output), rows, *per_channel], words, lead=len(shape) - 1, cycles=4)

@@ -51,7 +51,7 @@ class Weights:
     def of(cls, context: Context, tensor: Tensor, bias: Tensor | None = None) -> Weights:
         """A layer's weights in their own layout. The caller rearranges `values`."""
         values, quantization = context.raw(tensor), tensor.quantization
-        weights = cls(values, bias=bias and context.reshaped(context.raw(bias), (bias.size,)))
+        weights = cls(values, bias=context.reshaped(context.raw(bias), (bias.size,)) if bias else None)
         if quantization is None or tensor.dtype is DType.FLOAT32:
             return weights
         if quantization.per_channel:
