@@ -3,8 +3,17 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#ifdef ULNA_LOGCAT
+#include <android/log.h>
+#endif
+
 void ulna_log(const UlnaOptions* options, UlnaSeverity severity, const char* text) {
-  if (severity >= options->severity) fprintf(stderr, "ulna: %s\n", text);
+  if (severity < options->severity) return;
+  fprintf(stderr, "ulna: %s\n", text);
+#ifdef ULNA_LOGCAT
+  // An app's stderr leads nowhere. Android's priorities are in the order of ours.
+  __android_log_write(int{ANDROID_LOG_DEBUG} + severity, "ulna", text);
+#endif
 }
 
 namespace ulna::delegate {

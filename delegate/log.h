@@ -1,4 +1,4 @@
-// Everything that the delegate prints. It all goes to stderr.
+// Everything that the delegate prints. It all goes to stderr, and on Android messages go to logcat too.
 #pragma once
 #include "delegate/common.h"
 

@@ -29,6 +29,7 @@ from ulna.cli import main
 from ulna.delegate import host
 from ulna.ir import Quantization
 from ulna.network import Network
+from ulna.tools import bench
 
 COMMANDS = ("convert", "inspect", "bench", "run", "verify", "profile")
 
@@ -63,7 +64,7 @@ def test_the_committed_schemas_are_current():
 def test_help_is_light_and_has_examples(ulna):
     code = "import sys; from ulna.cli import main; main(['--help']); print({'numpy', 'rich'} & set(sys.modules))"
     assert run_python(code).stdout.endswith("set()\n")
-    for command in (*COMMANDS, "build"):
+    for command in (*COMMANDS, "build", "device"):
         assert f"Example: ulna {command}" in ulna(command, "--help")
 
 
@@ -141,14 +142,46 @@ def test_names_stay_text_in_the_terminal(ulna, tmp_path, command):
 def test_bench_builds_its_own_network(ulna):
     report = ulna("bench", "--seconds", 0, "--json")
     first, second = (result["xnnpack"]["p50_ms"] / result["ulna"]["p50_ms"] for result in report["results"])
-    assert report["geometric_means"] == [{"threads": 1, "speedup": pytest.approx((first * second) ** 0.5)}]
+    assert {mean["group"]: mean["speedup"] for mean in report["geometric_means"]} == pytest.approx(
+        {"all": (first * second) ** 0.5, "float": first, "8-bit": second}
+    )
+    # Packed float weights alone take 14 MB.
+    assert all(10e6 < report["results"][0][engine]["memory_bytes"] < 60e6 for engine in ("ulna", "xnnpack"))
+
+
+def test_bench_starts_from_a_converted_file(model, monkeypatch, compiles):
+    counts, start = [], bench._start
+
+    def counted(workload, options, *rest):
+        before, result = len(compiles), start(workload, options, *rest)
+        counts.append((workload.path == model, options is not None, len(compiles) - before))
+        return result
+
+    monkeypatch.setattr(bench, "_start", counted)
+    [result] = bench.bench([model], seconds=0, shapes=["1x7x5x4"]).results
+    assert counts == [(False, True, 0), (True, False, 0), (True, True, 2)]
+    assert result.ulna.file_bytes > result.xnnpack.file_bytes == model.stat().st_size
+    assert 0 < result.ulna.load_ms < result.ulna.startup_ms
+
+
+def test_bench_keeps_16_bit_models_out_of_the_mean(ulna, model, tmp_path):
+    net = Network()
+    source, kernel = net.input((1, 4), "int16", Quantization.of(0.01)), np.ones((3, 4), np.int8)
+    net.output(net.fully_connected(source, net.constant(kernel, Quantization.of(0.1)), quantization=Quantization.of(1)))
+    saved(net, tmp_path, "wide.tflite")
+    report = ulna("bench", tmp_path, "--seconds", 0, "--json")
+    [narrow, _], [mean, *_] = report["results"], report["geometric_means"]
+    assert (mean["group"], mean["models"]) == ("all but 16-bit", 1)
+    ours, theirs = narrow["ulna"], narrow["xnnpack"]
+    assert mean["startup_speedup"] == pytest.approx(theirs["startup_ms"] / ours["startup_ms"])
+    assert mean["memory_ratio"] == pytest.approx(ours["memory_bytes"] / theirs["memory_bytes"])
 
 
 def test_bench_folders_threads_and_floor(ulna, model, tmp_path):
     saved(quantized_network(), tmp_path, "quantized.tflite")
     report = ulna("bench", tmp_path, "--threads", 1, "--threads", 2, "--seconds", 0.02, "--json")
     assert [result["threads"] for result in report["results"]] == [1, 1, 2, 2]
-    assert "Geometric mean at 1 thread:" in ulna("bench", model, "--seconds", 0)
+    assert "Geometric mean at 1 thread" in ulna("bench", model, "--seconds", 0)
     assert "under 1000x" in ulna("bench", model, "--seconds", 0, "--fail-under", 1000, status=1)
 
 

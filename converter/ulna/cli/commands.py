@@ -196,7 +196,9 @@ def profile(
 @app.command(epilog="Example: ulna build --target aarch64-linux -o out")
 def build(
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where to put the files.")],
-    target: Annotated[str, Option(metavar="NAME", help="aarch64-linux or x86_64-linux.")] = "aarch64-linux",
+    target: Annotated[
+        str, Option(metavar="NAME", help="aarch64-linux, armv7-linux, x86_64-linux or aarch64-android.")
+    ] = "aarch64-linux",
     toolchain: Annotated[
         Path | None, Option(metavar="FILE", help="A CMake toolchain file, instead of a target.")
     ] = None,

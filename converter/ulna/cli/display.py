@@ -125,24 +125,38 @@ def conversion(report: Conversion) -> Blocks:
 
 def benchmark(report: Benchmark) -> Blocks:
     yield f"{report.cpu}, tier {report.tier}, LiteRT {report.litert}. Times are medians; pairs are Ulna / XNNPACK."
-    for mean in report.geometric_means:
-        results = [result for result in report.results if result.threads == mean.threads]
+    for threads in dict.fromkeys(result.threads for result in report.results):
         yield _table(
-            ["model", ">Ulna ms", ">XNNPACK ms", ">speed-up", ">p99 ms", ">start-up ms", ">memory MB"],
+            ["model", ">ms", ">speed-up", ">p99 ms", ">start-up ms", ">memory MB", ">compile ms"],
             (
                 (
                     result.model.removesuffix(".tflite"),
-                    f"{result.ulna.p50_ms:.3f}",
-                    f"{result.xnnpack.p50_ms:.3f}",
+                    f"{result.ulna.p50_ms:.3f} / {result.xnnpack.p50_ms:.3f}",
                     f"{result.speedup:.2f}x",
                     f"{result.ulna.p99_ms:.2f} / {result.xnnpack.p99_ms:.2f}",
-                    f"{result.ulna.startup_ms:.0f} / {result.xnnpack.startup_ms:.0f}",
+                    f"{result.ulna.startup_ms:.1f} / {result.xnnpack.startup_ms:.1f}",
                     f"{result.ulna.memory_bytes / 1e6:.1f} / {result.xnnpack.memory_bytes / 1e6:.1f}",
+                    "-" if result.unconverted_load_ms is None else f"{result.unconverted_load_ms:.0f}",
                 )
-                for result in results
+                for result in report.results
+                if result.threads == threads
             ),
         )
-        yield f"Geometric mean at {_threads(mean.threads)}: {mean.speedup:.2f}x"
+        yield _table(
+            [f"Geometric mean at {_threads(threads)}", ">models", ">speed-up", ">lowest", ">start-up", ">memory"],
+            (
+                (
+                    mean.group,
+                    mean.models,
+                    f"{mean.speedup:.2f}x",
+                    f"{mean.lowest_speedup:.2f}x",
+                    f"{mean.startup_speedup:.2f}x as fast",
+                    f"{mean.memory_ratio:.2f}x as much",
+                )
+                for mean in report.geometric_means
+                if mean.threads == threads
+            ),
+        )
 
 
 def outputs(report: Run) -> Blocks:
@@ -171,7 +185,8 @@ def _checks(checks: Sequence[OutputCheck]) -> Table:
 
 
 def device_run(report: DeviceRun) -> Blocks:
-    yield f"{report.model} on {report.device}: {report.machine}, tier {report.tier}, {_threads(report.threads)}"
+    yield f"{report.model} on {report.device} ({report.machine}, {report.cpu})"
+    yield f"Tier {report.tier}, {_threads(report.threads)}"
     yield _checks(report.outputs)
     yield f"Latency over {report.runs} runs: p50 {report.p50_ms:.3f} ms, p99 {report.p99_ms:.3f} ms"
     if report.partial:

@@ -6,22 +6,33 @@ import itertools
 import statistics
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Literal, Protocol, get_args
 
 import numpy as np
 
-import ulna.delegate.entry  # noqa: F401  # Imported now, so that the first model's start-up does not include it.
+from ulna.delegate.plan import METADATA_NAME
 from ulna.errors import UlnaError
-from ulna.tools.machine import cpu_name, current_tier, private_memory
+from ulna.ir import DType
+from ulna.tools.convert import convert_workload
+from ulna.tools.inspect import multiply_accumulates
+from ulna.tools.machine import PAGE_BYTES, cpu_name, current_tier, private_memory
 from ulna.tools.mobilenet import mobilenet
 from ulna.tools.runner import Runner
 from ulna.tools.workload import Feed, Workload
 
+# The arithmetic that most of a model's MACs are in.
+Kind = Literal["float", "8-bit", "dynamic range", "16-bit"]
+# XNNPACK has no 16-bit kernels, so those models would flatter the mean of the rest.
+Group = Literal["all", "all but 16-bit", Kind]
+
 _FEEDS = 4
 _LEAST_ROUNDS = 3
+_MOST_STARTS = 9
 _TURN_SECONDS = 0.02
 # Long enough for the other engine's workers to stop spinning.
 _SETTLE_SECONDS = 0.003
@@ -32,25 +43,37 @@ class Timing:
     runs: int
     p50_ms: float
     p99_ms: float
-    # From opening the file to the first result.
+    # From opening the file until its tensors are allocated, and until the first result.
+    load_ms: float
     startup_ms: float
-    # The growth of the process's private memory over that time.
+    # The growth of the process's private memory over start-up.
     memory_bytes: int
+    file_bytes: int
 
 
 @dataclass(frozen=True)
 class Comparison:
     model: str
+    kind: Kind
     threads: int
+    # On a converted copy of the model.
     ulna: Timing
     xnnpack: Timing
     speedup: float
+    # Ulna's load time when it has to compile. None if the model came converted.
+    unconverted_load_ms: float | None
 
 
 @dataclass(frozen=True)
 class Mean:
     threads: int
+    group: Group
+    models: int
     speedup: float
+    lowest_speedup: float
+    startup_speedup: float
+    # Ulna's over XNNPACK's.
+    memory_ratio: float
 
 
 @dataclass(frozen=True)
@@ -62,6 +85,11 @@ class Benchmark:
     geometric_means: list[Mean]
 
 
+class Timed(Protocol):
+    def set_inputs(self, feed: Feed) -> None: ...
+    def invoke(self) -> None: ...
+
+
 def bench(
     paths: Sequence[Path] = (),
     threads: Sequence[int] = (1,),
@@ -71,65 +99,21 @@ def bench(
     progress: Callable[[str], None] = lambda _: None,
 ) -> Benchmark:
     """`paths` are models or folders of them; `seconds` is the time for each model at each thread count."""
-    tier = current_tier()
+    tier, counts = current_tier(), list(dict.fromkeys(threads))
     results: list[Comparison] = []
     with tempfile.TemporaryDirectory() as folder:
-        workloads = [Workload.open(path, signature, shapes) for path in _models(paths, Path(folder))]
-        for count, workload in itertools.product(dict.fromkeys(threads), workloads):
-            progress(f"timing {workload.path.name} ({len(results) + 1} of {len(workloads) * len(set(threads))})")
-            results.append(compare(workload, count, seconds))
-    means = [
-        Mean(count, statistics.geometric_mean(result.speedup for result in results if result.threads == count))
-        for count in dict.fromkeys(threads)
-    ]
+        workloads = [Workload.open(path, signature, shapes) for path in find_models(paths, Path(folder))]
+        for number, workload in enumerate(workloads, 1):
+            progress(f"timing {workload.path.name} ({number} of {len(workloads)})")
+            converted = convert_workload(workload, Path(folder, "converted.tflite"))
+            results += [_compare(workload, converted, count, seconds) for count in counts]
+    results.sort(key=lambda result: counts.index(result.threads))
+    means = [mean for count in counts for mean in _means([each for each in results if each.threads == count])]
     return Benchmark(cpu_name(), tier, version("ai-edge-litert"), results, means)
 
 
-def compare(workload: Workload, threads: int, seconds: float) -> Comparison:
-    feeds = workload.generate(_FEEDS)
-    contenders = [_Contender(workload, {}, threads, feeds), _Contender(workload, None, threads, feeds)]
-    deadline = time.perf_counter() + seconds
-    for rounds in itertools.count():
-        if rounds >= _LEAST_ROUNDS and time.perf_counter() > deadline:
-            break
-        for contender in contenders:
-            if threads > 1:
-                time.sleep(_SETTLE_SECONDS)
-            contender.take_turn(min(_TURN_SECONDS, seconds / 20))
-    ours, theirs = (contender.timing() for contender in contenders)
-    return Comparison(workload.path.name, threads, ours, theirs, theirs.p50_ms / ours.p50_ms)
-
-
-class _Contender:
-    def __init__(self, workload: Workload, options: dict[str, object] | None, threads: int, feeds: list[Feed]) -> None:
-        memory, start = private_memory(), time.perf_counter()
-        self._runner = Runner(workload, "xnnpack", options, threads).allocate()
-        self._runner.run(feeds[0])
-        self._startup = time.perf_counter() - start
-        self._memory = max(private_memory() - memory, 0)
-        self._feeds = itertools.cycle(feeds)
-        self._times: list[float] = []
-
-    def take_turn(self, seconds: float) -> None:
-        # The first run refills the caches that the other engine has emptied.
-        self._time_one()
-        deadline = time.perf_counter() + seconds
-        self._times.append(self._time_one())
-        while time.perf_counter() < deadline:
-            self._times.append(self._time_one())
-
-    def _time_one(self) -> float:
-        self._runner.set_inputs(next(self._feeds))
-        start = time.perf_counter()
-        self._runner.invoke()
-        return time.perf_counter() - start
-
-    def timing(self) -> Timing:
-        p50, p99 = (1000 * float(seconds) for seconds in np.percentile(self._times, [50, 99]))
-        return Timing(len(self._times), p50, p99, 1000 * self._startup, self._memory)
-
-
-def _models(paths: Sequence[Path], scratch: Path) -> Iterator[Path]:
+def find_models(paths: Sequence[Path], scratch: Path) -> Iterator[Path]:
+    """With no paths, the built-in networks, which are written into `scratch`."""
     for path in paths:
         models = sorted(path.glob("*.tflite")) if path.is_dir() else [path]
         if not models:
@@ -139,3 +123,101 @@ def _models(paths: Sequence[Path], scratch: Path) -> Iterator[Path]:
         for quantized, name in ((False, "float32"), (True, "int8")):
             mobilenet(quantized).save(path := scratch / f"built-in MobileNetV2 {name}")
             yield path
+
+
+def race(engines: Sequence[Timed], feeds: Sequence[Feed], threads: int, seconds: float) -> list[list[float]]:
+    """Each engine's times for one inference, in milliseconds."""
+    times: list[list[float]] = [[] for _ in engines]
+    inputs = itertools.cycle(feeds)
+
+    def time_one(engine: Timed) -> float:
+        engine.set_inputs(next(inputs))
+        start = time.perf_counter()
+        engine.invoke()
+        return 1000 * (time.perf_counter() - start)
+
+    deadline = time.perf_counter() + seconds
+    for rounds in itertools.count():
+        if rounds >= _LEAST_ROUNDS and time.perf_counter() > deadline:
+            break
+        for engine, own in zip(engines, times, strict=True):
+            if threads > 1:
+                time.sleep(_SETTLE_SECONDS)
+            # The first run refills the caches that the other engine has emptied.
+            time_one(engine)
+            end_of_turn = time.perf_counter() + min(_TURN_SECONDS, seconds / 20)
+            own.append(time_one(engine))
+            while time.perf_counter() < end_of_turn:
+                own.append(time_one(engine))
+    return times
+
+
+def _compare(workload: Workload, converted: Workload, threads: int, seconds: float) -> Comparison:
+    feeds = workload.generate(_FEEDS)
+    sides: list[tuple[Workload, dict[str, object] | None]] = [(converted, {}), (workload, None)]
+    # Running first reports a model that cannot run, and keeps the process's one-off costs out of the start-ups.
+    runners = [Runner(side, "xnnpack", options, threads).allocate() for side, options in sides]
+    for runner in runners:
+        runner.run(feeds[0])
+    times = race(runners, feeds, threads, seconds)
+    del runners, runner
+
+    starts: list[list[tuple[float, float, int]]] = []
+    deadline = time.perf_counter() + seconds / 2
+    while not starts or (len(starts) < _MOST_STARTS and time.perf_counter() < deadline):
+        starts.append([_start(side, options, threads, feeds[0]) for side, options in sides])
+    ours, theirs = map(_timing, (converted, workload), times, np.median(starts, 0).tolist())
+    compiling = None if METADATA_NAME in workload.model.metadata else _start(workload, {}, threads, feeds[0])[0]
+    return Comparison(
+        workload.path.name, _kind(workload), threads, ours, theirs, theirs.p50_ms / ours.p50_ms, compiling
+    )
+
+
+def _timing(workload: Workload, times: Sequence[float], start: Sequence[float]) -> Timing:
+    (p50, p99), (load, startup, memory) = np.percentile(times, [50, 99]).tolist(), start
+    return Timing(len(times), p50, p99, load, startup, int(memory), workload.path.stat().st_size)
+
+
+def _start(workload: Workload, options: dict[str, object] | None, threads: int, feed: Feed) -> tuple[float, float, int]:
+    """The milliseconds until a new interpreter is ready and until its first result, and the bytes that it adds."""
+    memory, start = private_memory(), time.perf_counter()
+    runner = Runner(workload, "xnnpack", options, threads).allocate()
+    ready = time.perf_counter()
+    runner.run(feed)
+    done = time.perf_counter()
+    # Memory is counted in pages, and a ratio needs more than none.
+    return 1000 * (ready - start), 1000 * (done - start), max(private_memory() - memory, PAGE_BYTES)
+
+
+def _kind(workload: Workload) -> Kind:
+    macs: Counter[Kind] = Counter({"float": 0})
+    for layer in (layer for graph in workload.model.graphs for layer in graph):
+        types = {tensor.dtype for tensor in layer.present_inputs()[:2]} | {tensor.dtype for tensor in layer.outputs}
+        if types & {DType.INT4, DType.INT8, DType.UINT8, DType.INT16}:
+            kind: Kind = "dynamic range" if DType.FLOAT32 in types else "16-bit" if DType.INT16 in types else "8-bit"
+        else:
+            kind = "float"
+        macs[kind] += multiply_accumulates(layer)
+    return macs.most_common(1)[0][0]
+
+
+def _means(results: Sequence[Comparison]) -> Iterator[Mean]:
+    kinds = {kind: own for kind in get_args(Kind) if (own := [each for each in results if each.kind == kind])}
+    groups: dict[Group, Sequence[Comparison]] = {"all": results}
+    if len(kinds) > 1:
+        rest = [each for each in results if each.kind != "16-bit"]
+        groups = {"all but 16-bit" if "16-bit" in kinds else "all": rest, **kinds}
+    for group, members in groups.items():
+        yield Mean(
+            threads=members[0].threads,
+            group=group,
+            models=len(members),
+            speedup=statistics.geometric_mean(each.speedup for each in members),
+            lowest_speedup=min(each.speedup for each in members),
+            startup_speedup=statistics.geometric_mean(
+                each.xnnpack.startup_ms / each.ulna.startup_ms for each in members
+            ),
+            memory_ratio=statistics.geometric_mean(
+                each.ulna.memory_bytes / each.xnnpack.memory_bytes for each in members
+            ),
+        )

@@ -38,7 +38,22 @@ def convert(
 ) -> Conversion:
     """The file's own shapes are always stored, since some hosts allocate before they can be resized."""
     entries = Workload.entry_points(path)
-    shape_sets = resize(entries, shapes)
+    return _convert(entries, resize(entries, shapes), output, min_coverage, progress)
+
+
+def convert_workload(workload: Workload, output: Path) -> Workload:
+    """The same workload, on a converted copy of its model."""
+    _convert(Workload.entry_points(workload.path), [[workload]] if workload.resized else [], output)
+    return replace(workload, path=output)
+
+
+def _convert(
+    entries: Sequence[Workload],
+    shape_sets: Sequence[Sequence[Workload]],
+    output: Path,
+    min_coverage: float = 0.0,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Conversion:
     recording = Recording(entries)
     summary = summarize(entries, recording)
     if summary.coverage < min_coverage:
@@ -54,7 +69,7 @@ def convert(
         raise UlnaError("the model cannot run at the placeholder shapes in its file; give real ones with --shape")
 
     plan = write_plan(recording.plan.guards, {partition: list(found.values()) for partition, found in variants.items()})
-    write_atomically(output, with_metadata(map_file(path), METADATA_NAME, plan))
+    write_atomically(output, with_metadata(map_file(entries[0].path), METADATA_NAME, plan))
     current = describe_programs(lib.ULNA_PLAN_CURRENT)
     summary = replace(summary, model=str(output), converted=True, programs_current=True, programs=current)
     return Conversion(str(output), list(TIERS), len(plan), summary)

@@ -12,14 +12,17 @@ from dataclasses import dataclass, replace
 
 from ulna.backends.native import TIERS
 from ulna.errors import UlnaError
-from ulna.tools.build import TARGETS, static_runner
+from ulna.tools.build import static_runner
 from ulna.tools.bundle import make_job
+from ulna.tools.machine import cpu_name
 from ulna.tools.remote import Completed, Remote, checked, last_line
 from ulna.tools.verify import OutputCheck, Standard
 from ulna.tools.workload import Feed, Workload
 
 # Shells report a program that a signal ended as this plus the signal's number.
 _SIGNALLED = 128
+# By `uname -m`. armv8l is a 64-bit CPU in 32-bit mode.
+_TARGETS = {"aarch64": "aarch64-linux", "armv7l": "armv7-linux", "armv8l": "armv7-linux", "x86_64": "x86_64-linux"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class DeviceRun:
     model: str
     device: str
     machine: str
+    cpu: str
     tier: str
     threads: int
     runs: int
@@ -50,8 +54,9 @@ def device(
 ) -> DeviceRun:
     """`launcher` is shell text to put in front of the runner, such as "taskset f0"."""
     machine = last_line(checked(remote, "ask for the CPU", "uname -m"))
-    if f"{machine}-linux" not in TARGETS:
-        raise UlnaError(f"{remote.name} is {machine!r}; the runner is built for {' and '.join(TARGETS)}")
+    if machine not in _TARGETS:
+        raise UlnaError(f"{remote.name} is {machine!r}; the runner is built for {', '.join(_TARGETS)}")
+    cpu = cpu_name(remote.shell("cat /proc/cpuinfo").stdout.decode(errors="replace"))
     progress("compiling, and running the reference")
     standard = Standard(workload, feeds)
     job = make_job(workload, feeds, TIERS, standard.oracle)
@@ -60,7 +65,7 @@ def device(
     ends = replace(workload, outputs=tuple(job.outputs))
     if [port.tensor for port in ends.outputs] != [port.tensor for port in workload.outputs]:
         standard = Standard(ends, feeds, keep_tensors=job.partial)
-    runner = static_runner(f"{machine}-linux", progress).read_bytes()
+    runner = static_runner(_TARGETS[machine], progress)
 
     place = f"{folder or remote.scratch}/ulna-{os.urandom(6).hex()}"
     enter = f"cd -- {shlex.quote(place)}"
@@ -86,6 +91,7 @@ def device(
         model=str(workload.path),
         device=remote.name,
         machine=machine,
+        cpu=cpu,
         threads=threads,
         partial=job.partial,
         passed=all(check.passed for check in checks),

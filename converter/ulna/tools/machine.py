@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import platform
+import mmap
 import re
 from pathlib import Path
 
 from ulna._ffi import lib
 from ulna.delegate.plan import TIER_NAMES
 from ulna.errors import UlnaError
+
+PAGE_BYTES = mmap.PAGESIZE
 
 
 def current_tier() -> str:
@@ -19,11 +21,12 @@ def current_tier() -> str:
     return str(TIER_NAMES[tier])
 
 
-def cpu_name() -> str:
-    """Arm kernels give no model name, only a part number for each core."""
-    fields = re.findall(r"^(model name|CPU part)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+def cpu_name(cpuinfo: str | None = None) -> str:
+    """Of this machine, or from another's /proc/cpuinfo. Arm kernels give only a part number for each core."""
+    text = Path("/proc/cpuinfo").read_text() if cpuinfo is None else cpuinfo
+    fields = re.findall(r"^(model name|CPU part)\s*: (.*)$", text, re.MULTILINE)
     names = (value if key == "model name" else f"Arm part {value}" for key, value in fields)
-    return ", ".join(dict.fromkeys(names)) or platform.machine()
+    return ", ".join(dict.fromkeys(names)) or "an unnamed CPU"
 
 
 def private_memory() -> int:

@@ -25,7 +25,7 @@ class Recording:
                 self._runner.allocate(entry)
             except InterpreterError:
                 # At its own shapes a model may need custom operators that only its app has, or a resize first.
-                if any(port.shape != port.tensor.shape for port in entry.inputs):
+                if entry.resized:
                     raise
         # Behind a tensor that the host sizes while it runs, shapes come only with an inference.
         if any(partition.inputs and not compiled for partition, compiled in self.recorder.compiled.items()):

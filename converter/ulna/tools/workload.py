@@ -35,7 +35,7 @@ class Port:
     def dtype(self) -> np.dtype[Any]:
         if self.tensor.dtype in (DType.OTHER, DType.RESOURCE, DType.INT4):
             raise UlnaError(f"this command cannot handle the type of {self.name!r}")
-        return np.dtype(self.tensor.dtype.value)
+        return np.dtype(str(self.tensor.dtype.value))
 
     @property
     def size(self) -> int:
@@ -113,6 +113,10 @@ class Workload:
         if len(resized) > 1:
             raise UlnaError("this command takes one --shape for each input")
         return resized[0][0] if resized else workload
+
+    @property
+    def resized(self) -> bool:
+        return any(port.shape != port.tensor.shape for port in self.inputs)
 
     def find_input(self, name: str) -> int | None:
         """An input's position, from either of its names or from the position itself."""
