@@ -142,6 +142,6 @@ _ACTIVATION_RANGES = {
 }
 
 
-def activation_range(name: str) -> tuple[float, float]:
-    """The bounds of a fused activation, or of the operator of the same name."""
-    return _ACTIVATION_RANGES[name]
+def activation_range(name: str | tuple[float, float]) -> tuple[float, float]:
+    """The bounds of a fused activation, or of the operator of the same name. A rewrite may give the bounds instead."""
+    return _ACTIVATION_RANGES[name] if isinstance(name, str) else name

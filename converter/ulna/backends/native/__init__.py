@@ -15,7 +15,8 @@ from ulna.backends.native.step import Step
 from ulna.backends.native.target import TARGETS
 from ulna.ir import Graph, Layer
 from ulna.ops import sizes
-from ulna.optimizer.rewrites import rewrite
+from ulna.optimizer.rewrites import NATIVE_PASSES
+from ulna.optimizer.rewrites.rule import apply_passes
 
 __all__ = ["TIERS", "Program", "StepInfo", "compile_graph", "refusal"]
 
@@ -71,7 +72,7 @@ def _needed(steps: Sequence[Step], kinds: tuple[str, ...]) -> list[Step]:
 def compile_graph(graph: Graph, tier: str) -> Program:
     """Compiles a graph whose shapes are inferred. The graph is rewritten on the way."""
     target = TARGETS[tier]
-    rewrite(graph)
+    apply_passes(graph, NATIVE_PASSES)
     context = lower(graph, target)
     load_steps = _needed(context.load_steps, ("PACKED",))
     stages = schedule(_needed(context.steps, ("OUTPUT", "VARIABLE")), target)

@@ -2,13 +2,44 @@
 
 from __future__ import annotations
 
-from ulna.ir import Graph
-from ulna.optimizer.rewrites import convolve_before_resize, fold_pad, fuse_finish, fuse_norm, fuse_scale
-from ulna.optimizer.rewrites.rule import apply_passes
+from ulna.optimizer.rewrites import (
+    broadcasts,
+    clamps,
+    conversions,
+    convolve_before_resize,
+    dilation,
+    fold_affine,
+    fold_pad,
+    fuse_finish,
+    fuse_norm,
+    fuse_scale,
+    move_transposes,
+    reshapes,
+    transposes,
+)
+from ulna.optimizer.rewrites.rule import Pass
+from ulna.optimizer.rewrites.siblings import merge_equal_siblings
 
+_SIMPLIFY: tuple[Pass, ...] = (
+    (
+        *reshapes.RULES,
+        transposes.REMOVE,
+        transposes.MERGE,
+        conversions.RULE,
+        broadcasts.RULE,
+        clamps.RULE,
+        move_transposes.RULE,
+        dilation.RULE,
+    ),
+    merge_equal_siblings,
+)
+_FOLD = (transposes.AS_RESHAPE, *reshapes.RULES, fold_affine.RULE)
+
+# These leave a graph that any interpreter runs.
+PORTABLE_PASSES: tuple[Pass, ...] = (*_SIMPLIFY, (*_FOLD, fold_pad.AS_SAME, clamps.AS_ACTIVATION))
 # What changes the order of layers comes before what joins them.
-PASSES = ((fold_pad.RULE, fuse_norm.RULE, *convolve_before_resize.RULES), (fuse_scale.RULE, *fuse_finish.RULES))
-
-
-def rewrite(graph: Graph) -> None:
-    apply_passes(graph, PASSES)
+NATIVE_PASSES: tuple[Pass, ...] = (
+    *_SIMPLIFY,
+    (*_FOLD, fold_pad.RULE, fuse_norm.RULE, *convolve_before_resize.RULES),
+    (fuse_scale.RULE, *fuse_finish.RULES, clamps.AS_BOUNDS),
+)

@@ -12,9 +12,9 @@ from ulna.ops.codes import BUILTIN_CODES
 
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _ARITHMETIC = ("ADD", "SUB", "MUL", "DIV", "NEG", "SQRT", "RSQRT")
-_RUN_AT_LOAD = frozenset((*RESHAPES, *_ARITHMETIC, "TRANSPOSE", "SLICE", "DEQUANTIZE", "DENSIFY"))
+_RUN_AT_LOAD = frozenset((*RESHAPES, *_ARITHMETIC, "TRANSPOSE", "BROADCAST_TO", "SLICE", "DEQUANTIZE", "DENSIFY"))
 # Bounds the time that a check takes, and the work that folding adds at load.
-_MOST_LOAD_LAYERS = 32
+_MOST_LOAD_TENSORS = 64
 # No set of rules that makes progress needs this many replacements for each layer.
 _MOST_REPLACEMENTS = 50
 
@@ -61,7 +61,7 @@ def is_fixed(tensor: Tensor) -> bool:
     for tensor in tensors:
         if not tensor.is_constant:
             layer = tensor.producer
-            if layer is None or layer.op not in _RUN_AT_LOAD or len(tensors) > _MOST_LOAD_LAYERS:
+            if layer is None or layer.op not in _RUN_AT_LOAD or len(tensors) > _MOST_LOAD_TENSORS:
                 return False
             if layer.op == "SLICE" and not layer.input(1).is_constant:
                 return False

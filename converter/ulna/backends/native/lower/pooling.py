@@ -55,7 +55,7 @@ def _max_pool(context: Context, layer: Layer) -> None:
 
 
 def taps_inside(context: Context, layer: Layer) -> Expression:
-    """How many taps of each window fall inside the input."""
+    """How many taps of each window fall inside the input. Padding that a rewrite folded in counts as input."""
     total, rank = number(1), layer.output.rank
     for axis, (taps, stride, (before, after)) in enumerate(
         zip(*pool_window(layer), layer_margins(layer), strict=True), 1
@@ -63,7 +63,9 @@ def taps_inside(context: Context, layer: Layer) -> Expression:
         starts = np.arange(layer.output.shape[axis]) * stride - before
         counts = np.minimum(starts + taps, layer.input(0).shape[axis]) - np.maximum(starts, 0)
         along_axis = counts.astype(np.float32).reshape(-1, *(1,) * (rank - 1 - axis))
-        total *= stored(context.embed(along_axis)) if before or after else taps
+        total *= (
+            stored(context.embed(along_axis)) if (before or after) and "counts_margins" not in layer.options else taps
+        )
     return total
 
 
