@@ -20,6 +20,10 @@ add_compile_options(
 
 # Each tier's instruction set. zig names Arm features through -mcpu and rejects -march.
 set(tiers portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "64$")
+  # Here it is the last resort, and a quarter of the library.
+  set(portable_flags -Os)
+endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   list(APPEND tiers avx2 avx512)
   set(avx2_flags -mavx2 -mfma -mf16c)

@@ -3,10 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 BUILD := build/$(notdir $(VENV))
-NATIVE_SOURCES = $(shell find delegate native runner schemas tests -name '*.cc' -o -name '*.[ch]')
+NATIVE_SOURCES = $(shell find delegate java native runner schemas tests -name '*.cc' -o -name '*.[ch]')
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build demo test sanitizers lint format clean
+.PHONY: build demo test wheel-aarch64 arm-corpus sanitizers lint format clean
 
 build: $(BUILD)/installed
 	@flock $(BUILD) $(BIN)/cmake --build $(BUILD)
@@ -17,6 +17,19 @@ demo: build
 
 test: build
 	$(BIN)/pytest -n auto $(PYTEST_FLAGS)
+
+DIST ?= dist
+wheel-aarch64: $(BUILD)/installed
+	$(BIN)/pip wheel -q --no-deps --no-build-isolation -w $(DIST) . --config-settings=build-dir=$(BUILD)-aarch64 \
+	  --config-settings=cmake.define.ULNA_TARGET=aarch64-linux --config-settings=wheel.tags=py3-none-manylinux_2_17_aarch64
+
+# Every model in ULNA_MODELS through aarch64 LiteRT under QEMU, converted and unconverted, on a core of each tier.
+RIG ?= build/arm-rig
+arm-corpus: build wheel-aarch64
+	@test -d "$$ULNA_MODELS" || { echo "ULNA_MODELS must name a folder of models" >&2; exit 2; }
+	benchmarks/arm/setup.sh $(RIG)
+	ULNA_ARM_RIG=$(RIG) ULNA_ARM_WHEEL=$$(ls -t $(DIST)/ulna-*_aarch64.whl | head -1) ULNA_ARM_WHOLE_CORPUS=1 \
+	  $(BIN)/pytest -n auto tests/product/test_arm.py -k whole_model $(PYTEST_FLAGS)
 
 # For tests/product/test_memory_safety.py, which finds them through ULNA_SANITIZERS.
 CLANG ?= clang-19

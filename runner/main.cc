@@ -88,7 +88,7 @@ struct Tensor {
     mapping = {mmap(nullptr, inside + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), inside + 2 * page};
     Require(mapping.data != MAP_FAILED, "out of memory");
     char* const start = static_cast<char*>(mapping.data) + page;
-    Require(mprotect(start, inside, PROT_READ | PROT_WRITE) == 0, "out of memory");
+    Require(!inside || mprotect(start, inside, PROT_READ | PROT_WRITE) == 0, "out of memory");
     bytes.data = guard == Guard::kFront ? start : start + inside - size;
   }
   void Fill(UlnaBytes source) {

@@ -42,9 +42,11 @@ void LiteRtDestroyCompiledModel(Handle);
 static int name(Handle accelerator, const char** text) { return *text = "Ulna", 0; }
 static int hardware(Handle accelerator, int* kinds) { return *kinds = kCpu, 0; }
 
+static struct TfLiteDelegate* borrowed;
+static void keep(struct TfLiteDelegate* delegate) {}
+
 static int create(Handle runtime, Handle environment, Handle accelerator, Handle options, Handle* wrapper) {
-  const char *keys[] = {"number-of-threads", "logging-severity"}, *values[] = {"2", "info"};
-  return LiteRtWrapDelegate(ulna_delegate_create(keys, values, 2, NULL), ulna_delegate_destroy, wrapper);
+  return LiteRtWrapDelegate(borrowed, keep, wrapper);
 }
 
 static Handle buffer_for(Handle environment, Handle tensor, Handle requirements) {
@@ -65,8 +67,8 @@ static void transfer(Handle buffer, const char* path, const char* mode) {
   CHECK(fclose(file) || LiteRtUnlockTensorBuffer(buffer));
 }
 
-int main(int count, char** arguments) {
-  CHECK(count != 4 || dlsym(RTLD_DEFAULT, "Py_IsInitialized"));
+static void run_model(struct TfLiteDelegate* delegate, const char* path, const char* from, const char* to) {
+  CHECK(!(borrowed = delegate) || dlsym(RTLD_DEFAULT, "Py_IsInitialized"));
   Handle environment, accelerator, model, options, compiled, signature, tensor, requirements;
   // Left to itself, this runtime lets XNNPACK choose its nodes first.
   const Setting no_accelerators = {kAutomaticAccelerators, kInteger, 0};
@@ -74,7 +76,7 @@ int main(int count, char** arguments) {
   CHECK(LiteRtSetAcceleratorGetName(accelerator, name) ||
         LiteRtSetAcceleratorGetHardwareSupport(accelerator, hardware));
   CHECK(LiteRtSetDelegateFunction(accelerator, create) || LiteRtRegisterAccelerator(environment, accelerator, 0, 0));
-  CHECK(LiteRtCreateModelFromFile(environment, arguments[1], &model) || LiteRtGetModelSignature(model, 0, &signature));
+  CHECK(LiteRtCreateModelFromFile(environment, path, &model) || LiteRtGetModelSignature(model, 0, &signature));
   CHECK(LiteRtCreateOptions(&options) || LiteRtSetOptionsHardwareAccelerators(options, kCpu));
   CHECK(LiteRtCreateCompiledModel(environment, model, options, &compiled));
 
@@ -85,9 +87,17 @@ int main(int count, char** arguments) {
   CHECK(LiteRtGetCompiledModelOutputBufferRequirements(compiled, 0, 0, &requirements));
   Handle output = buffer_for(environment, tensor, requirements);
 
-  transfer(input, arguments[2], "rb");
+  transfer(input, from, "rb");
   CHECK(LiteRtRunCompiledModel(compiled, 0, 1, &input, 1, &output));
-  transfer(output, arguments[3], "wb");
+  transfer(output, to, "wb");
   LiteRtDestroyCompiledModel(compiled);
+}
+
+int main(int count, char** arguments) {
+  CHECK(count != 4);
+  const char *keys[] = {"number-of-threads", "logging-severity"}, *values[] = {"2", "info"};
+  struct TfLiteDelegate* delegate = ulna_delegate_create(keys, values, 2, NULL);
+  run_model(delegate, arguments[1], arguments[2], arguments[3]);
+  ulna_delegate_destroy(delegate);
   return 0;
 }

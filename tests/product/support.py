@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ai_edge_litert
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -38,6 +39,8 @@ def needs(variable, what):
 
 
 needs_corpus = needs("ULNA_MODELS", "a folder of models")
+needs_arm_library = needs("ULNA_ARM_LIBRARY", "an aarch64 libulna.so")
+needs_armv7 = needs("ULNA_ARMV7_BUILD", "the output of `ulna build --target armv7-linux`")
 
 
 def weights(*shape, seed=0):
@@ -138,6 +141,13 @@ def real_feeds(workload):
         return load_inputs(workload, [str(photo) for photo in PHOTOS]).feeds
     stimulus = CORPUS.parent / "inputs" / f"{workload.path.stem}.stimulus.npy"
     return [[values] for values in np.load(stimulus)] if stimulus.exists() else workload.generate(4)
+
+
+def compile_c_host(source, library, output, *flags):
+    litert = Path(ai_edge_litert.__path__[0])
+    link = [library, litert / "libLiteRt.so", f"-Wl,-rpath,{litert}", f"-Wl,-rpath,{library.parent}", "-ldl"]
+    command = [sys.executable, "-m", "ziglang", "cc", "-O2", source, f"-I{ROOT / 'delegate'}", "-D_GNU_SOURCE", *flags]
+    subprocess.run([*command, *link, "-o", output], check=True)
 
 
 def run_guest(command, library, jobs, folder, options=None, host="ai_edge_litert", environment=None):

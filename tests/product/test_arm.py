@@ -1,63 +1,133 @@
-"""Models converted here run in aarch64 LiteRT under QEMU, where there is no ulna package."""
+"""The Arm builds under QEMU: operators in the runner, and models in aarch64 LiteRT, with and without the package."""
 
 import os
+import re
+import subprocess
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from operators.cases import CASES, check_outputs, expected_outputs
-from product.support import ARM_TIERS, CORPUS, converted, needs, needs_corpus, qemu, real_feeds, run_guest, saved
-from ulna.tools.convert import convert
+from product.support import (
+    ARM_TIERS,
+    CORPUS,
+    assert_same_bits,
+    needs,
+    needs_arm_library,
+    needs_armv7,
+    needs_corpus,
+    qemu,
+    real_feeds,
+    run_guest,
+    saved,
+)
+from ulna.tools.bundle import make_job
+from ulna.tools.convert import convert_workload
+from ulna.tools.inspect import inspect
 from ulna.tools.verify import Standard
 from ulna.tools.workload import Workload
 
-pytestmark = [
-    needs("ULNA_ARM_RIG", "a folder made by benchmarks/arm/setup.sh"),
-    needs("ULNA_ARM_LIBRARY", "an aarch64 libulna.so"),
-]
+needs_rig = needs("ULNA_ARM_RIG", "a folder made by benchmarks/arm/setup.sh")
+needs_wheel = needs("ULNA_ARM_WHEEL", "the output of `make wheel-aarch64`")
+STRICT = {"disable-tflite-runtime-fallback": "true"}
 SHARDS = 6
+# One of each kind of arithmetic, and quick to emulate. `make arm-corpus` runs every model.
+SOME_MODELS = [["mlperftiny_kws_int8", "blazeface_short_f16", "bert_tinyseq64_int4", "dtln_tflm_int8"]]
+ALL_MODELS = [[path.stem] for path in sorted(CORPUS.glob("*.tflite"))]
 
 
-def run_on(core, jobs, folder):
+def run_on(core, library, jobs, folder, options, package=""):
+    """Each job's outputs or error, and the log. The guest can import Ulna only from the folder `package`."""
     rig = Path(os.environ["ULNA_ARM_RIG"]).absolute()
     command = [*qemu(core), "-L", rig / "root", rig / "root/usr/bin/python3.11"]
-    environment = {"PYTHONHOME": str(rig / "root/usr"), "PYTHONPATH": str(rig / "site"), "OPENBLAS_NUM_THREADS": "1"}
-    library = Path(os.environ["ULNA_ARM_LIBRARY"]).absolute()
-    options = {"disable-tflite-runtime-fallback": "true", "logging-severity": "info"}
+    path = f"{rig / 'site'}:{package}".rstrip(":")
+    environment = {"PYTHONHOME": str(rig / "root/usr"), "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
     assert not (rig / "site/ulna").exists()
-    results, log = run_guest(command, library, jobs, folder, options, environment=environment)
+    options = options | {"logging-severity": "info"}
+    results, log = run_guest(command, Path(library).absolute(), jobs, folder, options, environment=environment)
     assert f"; tier {ARM_TIERS[core]}\n" in log
-    return results
+    return results, log
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
-def test_operators(tmp_path, shard):
+def check_operators(shard, emulators, folder):
+    """`emulators` maps each tier to a command that ends in its runner. Tensors end at an unmapped page."""
     samples = {case.name: case.build() for case in CASES[shard::SHARDS]}
-    expected = {name: expected_outputs(sample) for name, sample in samples.items()}
-    jobs = [
-        (converted(saved(sample.network, tmp_path, f"{number}.tflite")), [sample.inputs] * sample.runs)
-        for number, sample in enumerate(samples.values())
-    ]
-    failures = []
-    for core in ARM_TIERS:
-        for (name, sample), outputs in zip(samples.items(), run_on(core, jobs, tmp_path), strict=True):
-            try:
-                assert not isinstance(outputs, str), outputs
-                check_outputs(sample, outputs, expected[name])
-            except AssertionError as error:
-                failures.append(f"{name} on {core}: {' '.join(str(error).split())[:200]}")
+    jobs, orders = [], []
+    for number, sample in enumerate(samples.values()):
+        workload = Workload.open(saved(sample.network, folder, f"{number}.tflite"))
+        jobs.append(job := make_job(workload, [sample.inputs] * sample.runs, list(emulators)))
+        assert not job.partial
+        orders.append([[port.tensor for port in job.outputs].index(port.tensor) for port in workload.outputs])
+    (folder / "bundle").write_bytes(b"".join(job.data for job in jobs))
+    expected, failures = [expected_outputs(sample) for sample in samples.values()], []
+    for tier, command in emulators.items():
+        process = subprocess.run(
+            [*command, "bundle", "out", "2", "0", "back"], cwd=folder, capture_output=True, text=True
+        )
+        done = process.stdout.count(f'"{tier}"')
+        assert (process.returncode, done) == (0, len(jobs)), (tier, list(samples)[done:][:1], process.stderr)
+        with (folder / "out").open("rb") as file:
+            for (name, sample), job, order, wanted in zip(samples.items(), jobs, orders, expected, strict=True):
+                runs = job.read_outputs(file.read(job.output_bytes))
+                try:
+                    check_outputs(sample, [run[at] for run in runs for at in order], wanted)
+                except AssertionError as error:
+                    failures.append(f"{name} on {tier}: {' '.join(str(error).split())[:200]}")
     assert not failures, "\n".join(failures)
 
 
+@needs_rig
+@needs_armv7
+@needs("ULNA_ARM_RUNNER", "an aarch64 ulna-run")
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_operators(tmp_path, shard):
+    runner, armv7 = (Path(os.environ[name]).absolute() for name in ("ULNA_ARM_RUNNER", "ULNA_ARMV7_BUILD"))
+    emulators = {tier: [*qemu(core), runner] for core, tier in ARM_TIERS.items()}
+    check_operators(shard, emulators | {"portable": ["qemu-arm", "-cpu", "cortex-a9", armv7 / "ulna-run"]}, tmp_path)
+
+
+@needs_rig
+@needs_arm_library
 @needs_corpus
 @pytest.mark.parametrize("core", ARM_TIERS)
 def test_mobilenet_names_the_coffee(tmp_path, core):
     workload = Workload.open(CORPUS / "mobilenetv2_224_int8.tflite")
-    convert(workload.path, tmp_path / "model.tflite")
     feeds = real_feeds(workload)
-    [scores] = run_on(core, [(tmp_path / "model.tflite", feeds)], tmp_path)
+    job = (convert_workload(workload, tmp_path / "model.tflite").path, feeds)
+    [scores], _ = run_on(core, os.environ["ULNA_ARM_LIBRARY"], [job], tmp_path, STRICT)
     assert not isinstance(scores, str), scores
     labels = (CORPUS.parent / "inputs/imagenet_labels.txt").read_text().splitlines()
     assert labels[np.argmax(scores[1])] == "espresso"
     assert all(check.passed for check in Standard(workload, feeds).check([[each] for each in scores]))
+
+
+@needs_rig
+@needs_wheel
+@needs_corpus
+@pytest.mark.parametrize("core", ARM_TIERS)
+@pytest.mark.parametrize("names", ALL_MODELS if os.environ.get("ULNA_ARM_WHOLE_CORPUS") else SOME_MODELS, ids="+".join)
+def test_whole_models_from_the_wheel_converted_and_not(tmp_path, names, core):
+    with zipfile.ZipFile(os.environ["ULNA_ARM_WHEEL"]) as wheel:
+        wheel.extractall(package := tmp_path / "package")
+    paths = [CORPUS / f"{name}.tflite" for name in names]
+    # The guest calls `invoke`, which runs the first subgraph.
+    workloads = [
+        each if not (each := Workload.open(path)).subgraph else Workload.entry_points(path)[0] for path in paths
+    ]
+    feeds = [real_feeds(workload) for workload in workloads]
+    copies = [convert_workload(workload, tmp_path / workload.path.name).path for workload in workloads]
+    library = package / "ulna/libulna.so"
+    stored, stored_log = run_on(core, library, [*zip(copies, feeds, strict=True)], tmp_path, {})
+    compiled, compiled_log = run_on(core, library, [*zip(paths, feeds, strict=True)], tmp_path, {}, package)
+
+    delegated = sum(inspect(path).delegated_nodes for path in paths)
+    for log in (stored_log, compiled_log):
+        assert sum(map(int, re.findall(r"(\d+) of \d+ nodes of subgraph", log))) == delegated > 0, log
+    for workload, inputs, outputs, others in zip(workloads, feeds, stored, compiled, strict=True):
+        assert not isinstance(outputs, str) and not isinstance(others, str), (outputs, others)
+        assert_same_bits(outputs, others)
+        count = len(workload.outputs)
+        runs = [outputs[start : start + count] for start in range(0, len(outputs), count)]
+        assert [check for check in Standard(workload, inputs).check(runs) if not check.passed] == []

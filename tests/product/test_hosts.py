@@ -3,10 +3,8 @@
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
-import ai_edge_litert
 import numpy as np
 import pytest
 
@@ -17,8 +15,11 @@ from product.support import (
     ROOT,
     assert_close,
     assert_same_bits,
+    compile_c_host,
     converted,
     needs,
+    needs_arm_library,
+    needs_armv7,
     needs_corpus,
     real_feeds,
     run,
@@ -49,20 +50,30 @@ def installed_library(python, folder):
     return library
 
 
-def test_the_library_needs_only_libc_and_exports_only_its_own_names():
-    dump = subprocess.check_output(["objdump", "-pT", ulna.library_path()], text=True)
+@pytest.mark.parametrize(
+    "library",
+    [
+        pytest.param(ulna.library_path(), id="host"),
+        pytest.param(os.environ.get("ULNA_ARM_LIBRARY"), id="aarch64", marks=needs_arm_library),
+        pytest.param(f"{os.environ.get('ULNA_ARMV7_BUILD')}/libulna.so", id="armv7", marks=needs_armv7),
+    ],
+)
+def test_the_library_needs_only_libc_and_exports_only_its_own_names(library):
+    dump = subprocess.check_output(["objdump", "-pT", library], text=True)
     assert all(re.match(r"lib(c|m|dl|pthread|rt)\.so|ld-linux", name) for name in re.findall(r"NEEDED +(\S+)", dump))
     assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", dump))) <= 17
-    exported = [line.split()[-1] for line in dump.splitlines() if re.match(r"[0-9a-f]{16} [gw ]{2}.* \.", line)]
+    exported = [line.split()[-1] for line in dump.splitlines() if re.match(r"[0-9a-f]{8,16} [gw ]{2}.* \.", line)]
     assert "ulna_delegate_create" in exported
     assert [name for name in exported if not name.startswith(("ulna_", "tflite_plugin_"))] == []
 
 
+@needs_arm_library
+def test_the_arm_library_is_under_2_mb():
+    assert Path(os.environ["ULNA_ARM_LIBRARY"]).stat().st_size < 2_000_000
+
+
 def test_a_c_program_without_python(tmp_path):
-    litert, library = Path(ai_edge_litert.__path__[0]), Path(ulna.library_path())
-    link = [library, litert / "libLiteRt.so", f"-Wl,-rpath,{litert}", f"-Wl,-rpath,{library.parent}", "-ldl"]
-    source = [Path(__file__).with_name("c_host.c"), f"-I{ROOT / 'delegate'}", "-D_GNU_SOURCE"]
-    subprocess.run([sys.executable, "-m", "ziglang", "cc", *source, *link, "-o", tmp_path / "host"], check=True)
+    compile_c_host(Path(__file__).with_name("c_host.c"), Path(ulna.library_path()), tmp_path / "host")
     path, image = saved(small_network(), tmp_path), weights(1, 9, 9, 4)
     image.tofile(tmp_path / "in")
 
