@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import re
 import subprocess
 import sys
@@ -139,6 +140,13 @@ def test_names_stay_text_in_the_terminal(ulna, tmp_path, command):
     assert "[/bold]\\x1b[2J:smile:" in ulna(command, saved(net, tmp_path), *["--seconds", 0] * (command == "profile"))
 
 
+def test_names_that_the_terminal_cannot_encode(tmp_path):
+    net = small_network()
+    net.outputs[0].name = "café"
+    command = [sys.executable, "-m", "ulna", "inspect", saved(net, tmp_path)]
+    assert rb"caf\xe9" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+
+
 def test_bench_builds_its_own_network(ulna):
     report = ulna("bench", "--seconds", 0, "--json")
     first, second = (result["xnnpack"]["p50_ms"] / result["ulna"]["p50_ms"] for result in report["results"])
@@ -265,15 +273,23 @@ def test_run_fits_pictures(ulna, tmp_path, form):
 
 
 @pytest.mark.parametrize(
-    "text",
-    ["cat\ndog\nfox 2", "\ufeffcat\r\ndog \r\nfox 2\r\n\r\n", "0 cat\n1 dog\n2 fox 2\n", "2: fox 2\n0: cat\n1: dog"],
+    ("name", "text"),
+    [
+        ("labels.txt", "cat\ndog\nfox\xa02"),
+        ("labels.txt", "\ufeffcat\r\ndog \r\nfox 2\r\n\r\n"),
+        ("labels.txt", "0 cat\n1 dog\n2 fox 2\n"),
+        ("labels.txt", "1\tcat\n2\tdog\n3\tfox 2\n"),
+        ("labels.txt", "2: fox 2\n0: cat\n1: dog"),
+        ("labels.csv", "cat\ndog\nfox 2"),
+        ("labels.csv", 'index,id,name\n0,/m/1,cat\n1,"a, b",dog\n2,/m/3,"fox 2"\n,,\n'),
+    ],
 )
-def test_run_reads_labels_as_people_save_them(ulna, tmp_path, text):
+def test_run_reads_labels_as_people_save_them(ulna, tmp_path, name, text):
     net = Network()
     net.output(net.softmax(net.input((1, 3))))
     np.save("x.npy", [2, 1, 3])
-    (tmp_path / "labels.txt").write_bytes(text.encode())
-    [output] = ulna("run", saved(net, tmp_path), "-i", "x.npy", "--labels", "labels.txt", "--json")["outputs"]
+    (tmp_path / name).write_bytes(text.encode())
+    [output] = ulna("run", saved(net, tmp_path), "-i", "x.npy", "--labels", name, "--json")["outputs"]
     assert [(each["index"], each["label"]) for each in output["top"]] == [(2, "fox 2"), (0, "cat"), (1, "dog")]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from itertools import pairwise
 
@@ -13,6 +14,9 @@ from ulna.text import printable
 
 
 def main(arguments: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A model's names and labels need not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     given = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     # Typer has no option whose value may be left out.
     words = ["--adb=" if word == "--adb" and after.startswith("-") else word for word, after in pairwise([*given, "-"])]

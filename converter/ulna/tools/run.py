@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import io
 import re
 import zipfile
@@ -78,12 +79,14 @@ def npz_bytes(arrays: dict[str, Array]) -> bytes:
 def read_labels(path: Path) -> dict[int, str]:
     """One label a line, by position or, if every line starts with one, by number."""
     try:
-        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").split("\n")]
+        lines = [" ".join(line.split()) for line in path.read_text(encoding="utf-8-sig").split("\n")]
     except OSError as error:
         raise UlnaError(f"cannot read {str(path)!r}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise UlnaError(f"cannot read {str(path)!r}: it is not UTF-8 text") from None
     lines = [line for line in lines if line]
+    if path.suffix.lower() == ".csv":
+        lines = _numbered_rows(lines) or lines
     if not lines:
         raise UlnaError(f"{str(path)!r} holds no labels")
     numbered = [match for line in lines if (match := re.fullmatch(r"([0-9]{1,9})[\s:,;]+(.+)", line))]
@@ -91,13 +94,23 @@ def read_labels(path: Path) -> dict[int, str]:
     return by_number if len(by_number) == len(lines) else dict(enumerate(lines))
 
 
+def _numbered_rows(lines: list[str]) -> list[str]:
+    """A class map's first and last columns, without its heading. Empty if the lines are not such a map."""
+    rows = [row for line in lines if (row := [cell.strip() for cell in next(csv.reader([line])) if cell.strip()])]
+    rows = rows if not rows or rows[0][0].isdecimal() else rows[1:]
+    return [f"{row[0]} {row[-1]}" for row in rows] if all(row[0].isdecimal() and row[1:] for row in rows) else []
+
+
 def _describe(port: Port, values: Array, labels: dict[int, str], top: int, notes: list[str]) -> Output:
     scores = port.real_values(values.astype(port.dtype)).reshape(-1)
     classes = []
     # ImageNet's label files and models each come with and without a first class for the background.
     extra = max(labels, default=-1) + 1 - scores.size
-    if labels and (extra == 0 or (abs(extra) == 1 and scores.size >= 1000)):
-        if extra:
+    counts_from_one = extra == 1 and 0 not in labels
+    if labels and (extra == 0 or counts_from_one or (abs(extra) == 1 and scores.size >= 1000)):
+        if counts_from_one:
+            notes.append(f"{port.name}: label 1 is taken for the first score")
+        elif extra:
             notes.append(f"{port.name}: the first {'label' if extra > 0 else 'score'} is taken for the background")
         ranked = [int(index) for index in np.argsort(-scores, kind="stable") if np.isfinite(scores[index])]
         classes = [
