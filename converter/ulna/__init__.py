@@ -13,10 +13,56 @@ from typing import TYPE_CHECKING, Any
 from ulna.errors import ModelError, UlnaError
 
 if TYPE_CHECKING:
+    from ulna.backends.backend import Backend, Event, Executor, Failure, Outcome, Precompiled, Profile, Substitution
+    from ulna.backends.native import NativeBackend
+    from ulna.backends.optimize import Optimized, optimize
+    from ulna.backends.registry import backend_names, deregister_backend, register_backend
+    from ulna.backends.rewrite import REWRITES, rewrite
+    from ulna.ir import DType, Layer, Quantization, SubgraphView, Tensor
     from ulna.network import Network
+    from ulna.optimizer.rewrites.rule import LayerRule, Rule
 
-__all__ = ["ModelError", "Network", "UlnaError", "library_path", "load_delegate"]
+__all__ = [
+    "REWRITES",
+    "Backend",
+    "DType",
+    "Event",
+    "Executor",
+    "Failure",
+    "Layer",
+    "LayerRule",
+    "ModelError",
+    "NativeBackend",
+    "Network",
+    "Optimized",
+    "Outcome",
+    "Precompiled",
+    "Profile",
+    "Quantization",
+    "Rule",
+    "SubgraphView",
+    "Substitution",
+    "Tensor",
+    "UlnaError",
+    "backend_names",
+    "deregister_backend",
+    "library_path",
+    "load_delegate",
+    "optimize",
+    "register_backend",
+    "rewrite",
+]
 
+# Where the other public names are, in the order in which they are looked for.
+_MODULES = (
+    "ir",
+    "network",
+    "optimizer.rewrites.rule",
+    "backends.backend",
+    "backends.registry",
+    "backends.rewrite",
+    "backends.optimize",
+)
 _HOSTS = ("ai_edge_litert", "tflite_runtime")
 
 
@@ -45,6 +91,7 @@ def load_delegate(**options: object) -> Any:
 
 def __getattr__(name: str) -> Any:
     # Loaded on demand, which keeps NumPy out of `ulna --help`.
-    if name == "Network":
-        return importlib.import_module("ulna.network").Network
+    for module in _MODULES if name in __all__ else ():
+        if value := getattr(importlib.import_module(f"ulna.{module}"), name, None):
+            return value
     raise AttributeError(f"module 'ulna' has no attribute {name!r}")

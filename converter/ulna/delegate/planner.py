@@ -68,11 +68,8 @@ class _Planner:
             chosen = range(self._options.first_node, self._options.last_node + 1)
             others = (layer for layer in subgraph.layers.values() if index_of(layer) not in chosen)
             self._partitioner.refuse(others, "the options leave it out")
-        while True:
-            partitions = self._partitioner.partitions()
-            if all([self._compile(partition) for partition in partitions]):  # noqa: C419  # Every failure at once.
-                compiled = {partition: self._compiled[partition] for partition in partitions}
-                return ModelPlan(self._model, self._model.guards(), compiled, self._partitioner.reasons)
+        compiled = {partition: self._compiled[partition] for partition in self._partitioner.settle(self._compile)}
+        return ModelPlan(self._model, self._model.guards(), compiled, self._partitioner.reasons)
 
     def _compile(self, partition: Partition) -> bool:
         if partition in self._compiled:

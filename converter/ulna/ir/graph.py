@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ulna.ir.display import to_text
 from ulna.ir.order import in_order
 from ulna.ir.tensor import DType, Tensor
 
 # The start of the name of a custom operator that holds a backend's compiled code. The backend's name follows.
 PRECOMPILED_PREFIX = "Ulna."
+new_layer_id = itertools.count().__next__
 
 
 @dataclass(eq=False)
@@ -30,7 +32,7 @@ class Layer:
     options_table: str = field(default="", repr=False)
     custom_options: bytes | None = field(default=None, repr=False)
     # Names may repeat, and places move. This stays the same through edits and in copies of the graph.
-    id: int = field(default_factory=itertools.count().__next__, repr=False)
+    id: int = field(default_factory=new_layer_id, repr=False)
 
     @property
     def name(self) -> str:
@@ -58,10 +60,15 @@ class Layer:
         return [index for name, index in self.options.items() if name.endswith("subgraph_index")]
 
     @property
+    def precompiled_for(self) -> str | None:
+        """The name of the backend whose compiled code the layer holds, if it holds any."""
+        return self.op.removeprefix(PRECOMPILED_PREFIX) if self.op.startswith(PRECOMPILED_PREFIX) else None
+
+    @property
     def may_use_state(self) -> bool:
         """Such layers keep their order among themselves, though no tensor may link them."""
         holds_state = any(t.is_variable or t.dtype is DType.RESOURCE for t in self.present_inputs())
-        return holds_state or self.op.startswith(PRECOMPILED_PREFIX) or bool(self.callees)
+        return holds_state or bool(self.precompiled_for or self.callees)
 
 
 class Graph:
@@ -84,6 +91,9 @@ class Graph:
     def __contains__(self, layer: Layer) -> bool:
         return layer in self._next
 
+    def __str__(self) -> str:
+        return to_text(self)
+
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         return self._outputs
@@ -97,6 +107,12 @@ class Graph:
         if self._output_set is None:
             self._output_set = frozenset(self._outputs)
         return tensor in self._output_set
+
+    def provides(self, tensor: Tensor) -> bool:
+        """Whether a tensor has values for this graph's layers to read. An empty one needs none."""
+        if tensor.producer is not None:
+            return tensor.producer in self
+        return tensor.is_constant or tensor.is_variable or tensor in self.inputs or tensor.size == 0
 
     @property
     def layers(self) -> list[Layer]:

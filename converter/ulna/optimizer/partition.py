@@ -1,4 +1,7 @@
-"""Decides which nodes to claim. The host forms the partitions, so each change to the claims is put to it again."""
+"""Decides which nodes to claim. The host forms the partitions, so each change to the claims is put to it again.
+
+The delegate asks its interpreter. `ulna.optimize` has none yet, and asks `sweep`.
+"""
 
 from __future__ import annotations
 
@@ -59,6 +62,13 @@ class Partitioner:
     def refuse(self, layers: Iterable[Layer], reason: str) -> None:
         for layer in layers:
             self.reasons.setdefault(layer, reason)
+
+    def settle(self, compiles: Callable[[Partition], bool]) -> list[Partition]:
+        """Partitions that all compile. `compiles` must refuse some of the layers of a partition that does not."""
+        while True:
+            partitions = self.partitions()
+            if all([compiles(partition) for partition in partitions]):  # noqa: C419  # Every failure at once.
+                return partitions
 
     def partitions(self) -> list[Partition]:
         """The host's partitions for the largest set of claims that is consistent, in the order in which they run."""

@@ -127,14 +127,18 @@ def infer_shapes(graph: Graph) -> None:
     """
     static: set[Tensor] = set()
     for layer in graph.layers:
-        if layer.op not in ops.OPERATORS or not all(tensor.is_constant for tensor in ops.static_inputs(layer)):
-            continue
-        try:
-            infer_layer(layer)
-            if is_shape_arithmetic(layer, static):
-                for tensor, values in zip(layer.outputs, evaluate(layer), strict=True):
-                    tensor.data, tensor.index = values, None
-                static.update(layer.outputs)
-                graph.erase(layer)
-        except ModelError as error:
-            raise ModelError(f"{layer.op} {layer.name!r}: {error}") from None
+        if layer.op in ops.OPERATORS and all(tensor.is_constant for tensor in ops.static_inputs(layer)):
+            infer_and_fold(graph, layer, static)
+
+
+def infer_and_fold(graph: Graph, layer: Layer, static: set[Tensor]) -> None:
+    """One step of `infer_shapes`. `static` collects the outputs of shape arithmetic."""
+    try:
+        infer_layer(layer)
+        if is_shape_arithmetic(layer, static):
+            for tensor, values in zip(layer.outputs, evaluate(layer), strict=True):
+                tensor.data, tensor.index = values, None
+            static.update(layer.outputs)
+            graph.erase(layer)
+    except ModelError as error:
+        raise ModelError(f"{layer.op} {layer.name!r}: {error}") from None

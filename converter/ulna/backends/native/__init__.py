@@ -4,21 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ulna import ops
+from ulna._ffi import ffi, lib
+from ulna.backends.backend import Backend, Executor, Outcome, Precompiled, Substitution
 from ulna.backends.native.encode import encode
 from ulna.backends.native.lower import LOWERINGS, lower
 from ulna.backends.native.memory import place_in_arena, place_windows
 from ulna.backends.native.schedule import schedule, whole_stage
 from ulna.backends.native.step import Step
 from ulna.backends.native.target import TARGETS
-from ulna.ir import Graph, Layer
+from ulna.errors import UlnaError
+from ulna.ir import DType, Graph, Layer, SubgraphView
 from ulna.ops import sizes
 from ulna.optimizer.rewrites import NATIVE_PASSES
-from ulna.optimizer.rewrites.rule import apply_passes
+from ulna.optimizer.rewrites.rule import is_fixed
 
-__all__ = ["TIERS", "Program", "StepInfo", "compile_graph", "refusal"]
+if TYPE_CHECKING:
+    from ulna.network import Network
+
+__all__ = ["TIERS", "NativeBackend", "Program", "ReferenceBackend", "StepInfo", "compile_graph", "refusal"]
 
 TIERS = tuple(TARGETS)
 
@@ -69,10 +75,8 @@ def _needed(steps: Sequence[Step], kinds: tuple[str, ...]) -> list[Step]:
     return kept[::-1]
 
 
-def compile_graph(graph: Graph, tier: str) -> Program:
-    """Compiles a graph whose shapes are inferred. The graph is rewritten on the way."""
+def _build_program(graph: Graph, tier: str) -> Program:
     target = TARGETS[tier]
-    apply_passes(graph, NATIVE_PASSES)
     context = lower(graph, target)
     load_steps = _needed(context.load_steps, ("PACKED",))
     stages = schedule(_needed(context.steps, ("OUTPUT", "VARIABLE")), target)
@@ -101,3 +105,64 @@ def compile_graph(graph: Graph, tier: str) -> Program:
         for step in stage.steps
     ]
     return Program(code, arena_bytes + scratch_bytes, sum(buffer.size for buffer in packed), steps)
+
+
+class NativeBackend(Backend):
+    """Compiles for the best tier of this CPU, unless another is named."""
+
+    name = "native"
+    rewrites = NATIVE_PASSES
+
+    def __init__(self, tier: str | None = None, threads: int = 1) -> None:
+        if tier is None and lib.ulna_best_tier() < lib.ULNA_TIER_COUNT:
+            tier = ffi.string(lib.ulna_tier_name(lib.ulna_best_tier())).decode()
+        if tier not in TARGETS:
+            raise UlnaError(f"{'ULNA_ISA' if tier is None else repr(tier)} names no tier; there are {', '.join(TIERS)}")
+        if threads < 1:
+            raise UlnaError(f"threads must be at least 1, not {threads}")
+        self.tier, self.threads = tier, threads
+
+    def refusal(self, layer: Layer) -> str | None:
+        return refusal(layer)
+
+    def compile(self, graph: Network) -> Outcome:
+        # Loaded here, since the delegate has its own runtime and no use for payloads.
+        from ulna.backends.native.executor import make_payload
+
+        view = SubgraphView.whole(graph)
+        weights = [tensor for tensor in view.tensors() if tensor.is_constant and tensor.index is not None]
+        for place, tensor in enumerate(weights):
+            tensor.index = place
+        program = _build_program(graph, self.tier)
+        steps = [f"{step.op} {step.layer}: {step.kernel}" for step in program.steps]
+        payload = make_payload(program.code, steps, [*view.inputs, *view.outputs, *weights])
+        return Outcome([Substitution(view, payload, weights)])
+
+    def load_all(self, layers: Sequence[Precompiled]) -> list[Executor]:
+        from ulna.backends.native.executor import NativeExecutor, Runtime
+
+        runtime = Runtime(self.threads)
+        return [NativeExecutor(runtime, layer) for layer in layers]
+
+
+class ReferenceBackend(NativeBackend):
+    """For debugging: the portable tier without rewrites. It stores each layer's result, so nothing is fused."""
+
+    name = "reference"
+    rewrites = ()
+
+    def __init__(self) -> None:
+        super().__init__("portable")
+
+    def compile(self, graph: Network) -> Outcome:
+        inner = (tensor for layer in graph for tensor in layer.outputs if not graph.is_output(tensor))
+        graph.outputs += tuple(
+            tensor for tensor in inner if tensor.dtype is not DType.RESOURCE and not is_fixed(tensor)
+        )
+        return super().compile(graph)
+
+
+def compile_graph(graph: Graph, tier: str) -> Program:
+    """The backend's program for a host's graph, whose shapes are inferred and whose weights stay in the host."""
+    NativeBackend(tier).rewrite(graph)
+    return _build_program(graph, tier)

@@ -35,7 +35,7 @@ def _is_compressed(tensor: Tensor) -> bool:
 
 
 def fold_constants(graph: Graph, evaluate: Callable[[SubgraphView], Sequence[Array]]) -> None:
-    """`evaluate` runs layers that have no inputs. Compressed weights stay so, and the layers left unread are orphans."""
+    """`evaluate` runs layers that have no inputs. Compressed weights stay so. The folded layers become orphans."""
     view = SubgraphView.of(graph, _constant_layers(graph))
     results = [tensor for tensor in view.outputs if not _is_compressed(tensor) and not graph.is_output(tensor)]
     if results:

@@ -27,10 +27,9 @@ def _zero(tensor: Tensor) -> int:
 def _least(tensor: Tensor) -> float:
     """A stored number that no element is below."""
     layer = tensor.producer
-    if layer and (layer.op in _NEVER_NEGATIVE or layer.options.get(ACTIVATION) in _NEVER_NEGATIVE):
-        # A recurrent cell's activation lies inside it.
-        if not layer.may_use_state:
-            return _zero(tensor)
+    # A recurrent cell's activation lies inside it.
+    if layer and layer.options.get(ACTIVATION, layer.op) in _NEVER_NEGATIVE and not layer.may_use_state:
+        return _zero(tensor)
     return float(np.finfo(np.float32).min if tensor.dtype is DType.FLOAT32 else np.iinfo(tensor.dtype.value).min)
 
 

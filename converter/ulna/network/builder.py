@@ -1,81 +1,57 @@
-"""Builds models in Python.
-
-    net = Network()
-    image = net.input((1, 32, 32, 3))
-    features = net.conv_2d(image, weights, bias, stride_w=2, stride_h=2, fused_activation_function="RELU")
-    net.output(net.softmax(net.mean(features, [1, 2])))
-    net.save("model.tflite")
-
-Every declared operator is a method, named in lower case. It takes the operator's inputs in order and its options as
-keywords, infers its outputs, and raises ModelError at the call if they do not fit.
-"""
+"""Adds tensors and layers to a graph, with shapes inferred and mistakes reported at the call that made them."""
 
 from __future__ import annotations
 
 import dataclasses
 import difflib
 import functools
-import os
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
 from ulna import ops
 from ulna.errors import ModelError
-from ulna.files import write_atomically
 from ulna.ir import BlockScales, DType, Graph, Layer, Model, Quantization, Signature, Tensor
 from ulna.ops.codes import BUILTIN_CODES
 from ulna.ops.declaration import describe_types, require
 from ulna.ops.options import Option
 from ulna.ops.types import DTYPES
 from ulna.optimizer.shapes import evaluate, infer_layer, is_shape_arithmetic
-from ulna.tflite.reader import Source, read_model
 from ulna.tflite.sparse import compress
 from ulna.tflite.storage import open_signature, pack_int4
-from ulna.tflite.writer import write_model
 
 _METHODS = {name.lower(): name for name in ops.OPERATORS}
 TypeLike = DType | npt.DTypeLike
+Results = Tensor | Sequence[Tensor]
+_Self = TypeVar("_Self", bound="Builder")
 
 
-class Network(Graph):
-    """A graph under construction, and through `model` the others that belong to the same file."""
-
+class Builder(Graph):
     def __init__(self, name: str = "main") -> None:
         super().__init__(name)
         self.model = Model([self])
         self._tensor_count = 0
         # The results of shape arithmetic, as constants, for the layers whose shapes depend on them.
         self._evaluated: dict[Tensor, Tensor] = {}
-
-    @classmethod
-    def load(cls, source: Source) -> Network:
-        """A model's first graph."""
-        model = read_model(source, cls)
-        networks = [graph for graph in model.graphs if isinstance(graph, Network)]
-        for network in networks:
-            network.model = model
-        return networks[0]
-
-    def to_tflite(self, weights_outside: bool = False) -> bytes:
-        return b"".join(write_model(self.model, weights_outside))
-
-    def save(self, path: str | os.PathLike[str], weights_outside: bool = False) -> None:
-        write_atomically(Path(path), write_model(self.model, weights_outside))
+        # New layers go in front of this one, or last.
+        self._cursor: Layer | None = None
+        # What takes back the call under way.
+        self._undo: list[Callable[[], object]] | None = None
 
     @property
     def index(self) -> int:
         """The number by which control flow refers to this graph."""
         return self.model.graphs.index(self)
 
-    def subgraph(self, name: str = "") -> Network:
+    def subgraph(self: _Self, name: str = "") -> _Self:
         """Starts another graph of the same model."""
         network = type(self)(name or f"graph_{len(self.model.graphs)}")
         network.model = self.model
         self.model.graphs.append(network)
+        self._on_failure(functools.partial(self._drop_graphs_from, network))
         return network
 
     def signature(self, key: str) -> None:
@@ -112,8 +88,7 @@ class Network(Graph):
         return self.inputs[-1]
 
     def output(self, *tensors: Tensor) -> None:
-        for tensor in tensors:
-            require(isinstance(tensor, Tensor), f"an output must be a tensor, not {type(tensor).__name__}")
+        self._require_tensors(tensors)
         self.outputs += tensors
 
     def variable(
@@ -177,11 +152,12 @@ class Network(Graph):
     ) -> list[Tensor]:
         """Adds any operator, unchecked, with outputs made by `tensor`. A graph may be given for its index."""
         declared = ops.DECLARED.get(op)
-        options = {name: value.index if isinstance(value, Network) else value for name, value in options.items()}
+        options = {name: value.index if isinstance(value, Builder) else value for name, value in options.items()}
         layer = Layer(op, self._operands(inputs), list(outputs), _options(declared, options) if declared else options)
         layer.options_table = options_table
         layer.custom_options = custom_options if op in BUILTIN_CODES else custom_options or b""
-        return self.insert(layer).outputs
+        self._require_tensors(layer.present_inputs())
+        return self._add(layer).outputs
 
     def apply(
         self,
@@ -203,8 +179,9 @@ class Network(Graph):
         operator = ops.OPERATORS[op]
         if operator.is_variadic and len(inputs) == 1 and isinstance(inputs[0], (list, tuple)):
             inputs = tuple(inputs[0])
-        try:
+        with self._atomically(op):
             layer = Layer(op, self._operands(inputs, operator), [], _options(operator, options))
+            self._require_tensors(layer.present_inputs())
             layer.intermediates = list(intermediates)
             _raise_if(operator.input_fault(layer))
             for option in operator.options:
@@ -213,9 +190,7 @@ class Network(Graph):
             self._add_outputs(layer, dtype, quantization, shape or (), name)
             _raise_if(operator.refusal(layer))
             self._infer(layer, shape)
-        except ModelError as error:
-            raise ModelError(f"{op}: {error}") from None
-        self.insert(layer)
+        self._add(layer)
         return layer.output if operator.outputs == 1 else layer.outputs
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
@@ -225,6 +200,40 @@ class Network(Graph):
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *_METHODS]
+
+    def _add(self, layer: Layer) -> Layer:
+        self._on_failure(functools.partial(self.erase, layer))
+        return self.insert(layer, self._cursor)
+
+    def _drop_graphs_from(self, first: Builder) -> None:
+        del self.model.graphs[first.index :]
+
+    def _on_failure(self, undo: Callable[[], object]) -> None:
+        if self._undo is not None:
+            self._undo.append(undo)
+
+    @contextmanager
+    def _atomically(self, name: str) -> Iterator[None]:
+        """Takes back all that was done inside if it fails, and puts the call's name in front of a ModelError."""
+        outer = self._undo
+        self._undo = own = list[Callable[[], object]]()
+        try:
+            yield
+        except Exception as error:
+            for undo in reversed(own):
+                undo()
+            if isinstance(error, ModelError):
+                raise ModelError(f"{name}: {error}") from None
+            raise
+        finally:
+            self._undo = outer
+        if outer is not None:
+            outer += own
+
+    def _require_tensors(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            require(isinstance(tensor, Tensor), f"it needs a tensor, not {type(tensor).__name__}")
+            require(self.provides(tensor), f"tensor {tensor.name!r} is not of this network")
 
     def _operands(self, inputs: Sequence[Any], operator: ops.Operator | None = None) -> list[Tensor | None]:
         operands = [value if isinstance(value, Tensor | None) else self.constant(value) for value in inputs]
@@ -270,6 +279,10 @@ class Network(Graph):
         if is_shape_arithmetic(known, set(self._evaluated.values())):
             for tensor, values in zip(layer.outputs, evaluate(known), strict=True):
                 self._evaluated[tensor] = Tensor(tensor.dtype, tensor.shape, data=values)
+
+
+def as_tensors(results: Results) -> list[Tensor]:
+    return list(results) if isinstance(results, (list, tuple)) else [results]  # type: ignore[list-item]
 
 
 def _dtype(dtype: TypeLike) -> DType:
