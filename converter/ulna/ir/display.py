@@ -60,7 +60,7 @@ def to_dot(
             node, backend = nodes.setdefault(layer, f"n{number}_{place}"), backend_of(layer)
             if backend not in colours:
                 colours[backend] = next(spare)
-            label = _quoted(*filter(None, (f"{place}: {layer.op}", layer.name, backend, notes.get(layer))))
+            label = _quoted(*filter(None, (f"{place}: {layer.op}", backend, layer.name, notes.get(layer))))
             lines.append(f"  {node} [label={label}, fillcolor={colours[backend]}];")
             lines += [
                 f"  {nodes[tensor.producer]} -> {node} [label={_quoted(shape_text(tensor.shape))}];"
