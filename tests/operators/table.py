@@ -416,7 +416,7 @@ TABLE = {
     ],
     "SHAPE": [Use((3, 5)), Use(MAP)],
     "RANK": [Use((3, 5)), Use(MAP)],
-    "RANGE": [Use(7, -3, -2), Use(2, 2, 1), Use(0, 512, 1)],
+    "RANGE": [Use(7, -3, -2), Use(2, 2, 1), Use(0.3, 9.7, 0.1, only="f32"), Use(0, 512, 1)],
     "BROADCAST_ARGS": [Use([3, 1], [2, 1, 5])],
 }
 # fmt: on

@@ -38,7 +38,7 @@ _CASTABLE = "f32|i32|i64|i16|i8|u8|bool|q8|qu8|q16"
 _SELECT_INPUTS = "condition:0-6 if_true:0-6 if_false:0-6"
 
 OPERATORS = (
-    _binary("ADD", f"f32 {QUANTIZED} i32 i64", "Add", ACTIVATION, _POWER_OF_TWO_SCALES),
+    _binary("ADD", f"f32 {QUANTIZED} i32 i64 i16", "Add", ACTIVATION, _POWER_OF_TWO_SCALES),
     _binary("SUB", f"f32 {QUANTIZED} i32 i64", "Sub", ACTIVATION, _POWER_OF_TWO_SCALES),
     _binary("MUL", f"f32 {QUANTIZED} i32 i64", "Mul", ACTIVATION),
     _binary("DIV", f"f32 {QUANTIZED} i32", "Div", ACTIVATION),
@@ -50,7 +50,7 @@ OPERATORS = (
     _binary("SQUARED_DIFFERENCE", "f32 q8 i32"),
     _binary("LOGICAL_AND", "bool"),
     _binary("LOGICAL_OR", "bool"),
-    Operator("PRELU", "input:0-6 alpha:0-6", each("T T > T", "f32 q8 qu8"), _broadcast_shape),
+    Operator("PRELU", "input:0-6 alpha:0-6", each("T T > T", f"f32 {QUANTIZED}"), _broadcast_shape),
     _comparison("EQUAL", f"{_ORDERED} bool"),
     _comparison("NOT_EQUAL", f"{_ORDERED} bool"),
     _comparison("LESS", _ORDERED),
@@ -60,8 +60,8 @@ OPERATORS = (
     Operator("SELECT", _SELECT_INPUTS, each("bool T T > T", ANY), _select_shape, keeps=1),
     Operator("SELECT_V2", _SELECT_INPUTS, each("bool T T > T", ANY), _broadcast_shape, keeps=1),
     Operator("ADD_N", "first others*", each("T > T", "f32 i32"), common_shape),
-    _unary("ABS", "f32 q8 q16 i32"),
-    _unary("NEG", "f32 i32 i64"),
+    _unary("ABS", "f32 q8 q16 i32 i16"),
+    _unary("NEG", "f32 i32 i64 i16 i8"),
     _unary("SIGN", "f32 i32"),
     _unary("CEIL", "f32"),
     _unary("FLOOR", "f32"),

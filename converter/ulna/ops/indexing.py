@@ -83,7 +83,7 @@ OPERATORS = (
     Operator(
         "EMBEDDING_LOOKUP",
         "indices:1 table:2-8",
-        (*each("i32 T > T", "f32 q8 qu8 i32"), "i32 w8|w4|b4 > f32"),
+        (*each("i32 T > T", ANY), "i32 w8|w4|b4 > f32"),
         lambda layer: (layer.input(0).shape[0], *layer.input(1).shape[1:]),
         check=_check_embedding,
         keeps=1,
@@ -91,7 +91,7 @@ OPERATORS = (
     Operator(
         "ONE_HOT",
         "indices depth! on_value off_value",
-        each("i32|i64 i32 T T > T", "f32 i32 i64 bool"),
+        each("i32|i64 i32 T T > T", "f32 q8 qu8 i32 i64 i8 u8 bool"),
         _one_hot_shape,
         "OneHot",
         [Option("axis", -1)],
@@ -99,7 +99,7 @@ OPERATORS = (
     Operator(
         "DYNAMIC_UPDATE_SLICE",
         "input:1-6 update:1-6 start:1",
-        each("T T i32|i64 > T", "f32 q8 q16 i32 i64 i8 i16 bool"),
+        each("T T i32|i64 > T", ANY),
         _update_shape,
         keeps=0,
     ),

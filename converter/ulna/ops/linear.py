@@ -123,8 +123,8 @@ _CONVOLUTION_TYPES = (
     "f32 f32 f32 > f32",
     "q8 w8|w4 i32 > q8",
     "qu8 qu8 i32 > qu8",
-    "q16 w8 i64|i32 > q16",
-    "f32 w8 f32 > f32",
+    "q16 w8|w4 i64|i32 > q16",
+    "f32 w8|w4 f32 > f32",
 )
 
 OPERATORS = (
@@ -140,7 +140,7 @@ OPERATORS = (
     Operator(
         "DEPTHWISE_CONV_2D",
         "input:4 filter:4 bias?",
-        [form.replace("i64|i32", "i64") for form in _CONVOLUTION_TYPES],
+        (*_CONVOLUTION_TYPES[:3], "q16 w8|w4 i64 > q16", "f32 w8 f32 > f32"),
         _depthwise_shape,
         "DepthwiseConv2D",
         (

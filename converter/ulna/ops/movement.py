@@ -336,7 +336,7 @@ OPERATORS = (
     ),
     _move("TILE", "input:0-6 multiples!:1", "T i32|i64 > T", _tile_shape),
     _move("BROADCAST_TO", "input:0-6 shape!:1", "T i32|i64 > T", _broadcast_to_shape, version=2),
-    _move("FILL", "shape!:1 value:0", "i32|i64 T > T", _fill_shape, words="f32 q8 q16 i32 i64 i16 i8 bool"),
+    _move("FILL", "shape!:1 value:0", "i32|i64 T > T", _fill_shape),
     _move("REVERSE_V2", "input:1-6 axes!:1", "T i32 > T", _reverse_shape),
     _move("SPACE_TO_DEPTH", "input:4", "T > T", _space_to_depth_shape, "SpaceToDepth", *_BLOCK, words=_SPATIAL),
     _move("DEPTH_TO_SPACE", "input:4", "T > T", _depth_to_space_shape, "DepthToSpace", *_BLOCK, words=_SPATIAL),

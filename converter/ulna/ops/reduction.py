@@ -5,7 +5,7 @@ from __future__ import annotations
 from ulna.ir import DType, Layer, Shape
 from ulna.ops.declaration import Operator, integer, integers, normalize_axis, replaced, require, same_shape
 from ulna.ops.options import NO_ACTIVATION, Option, flags
-from ulna.ops.types import QUANTIZED, each
+from ulna.ops.types import NUMBERS, QUANTIZED, each
 
 
 def reduced_axes(layer: Layer) -> tuple[int, ...]:
@@ -54,8 +54,8 @@ OPERATORS = (
     _reduction("MEAN", _SUMMABLE),
     _reduction("SUM", _SUMMABLE),
     _reduction("REDUCE_PROD", "f32 q8 q16 i32 i64"),
-    _reduction("REDUCE_MAX", _SUMMABLE, keeps=0),
-    _reduction("REDUCE_MIN", _SUMMABLE, keeps=0),
+    _reduction("REDUCE_MAX", NUMBERS, keeps=0),
+    _reduction("REDUCE_MIN", NUMBERS, keeps=0),
     _reduction("REDUCE_ANY", "bool"),
     _reduction("REDUCE_ALL", "bool"),
     _arg("ARG_MAX", "ArgMax"),
@@ -68,7 +68,7 @@ OPERATORS = (
         "Cumsum",
         flags("exclusive", "reverse"),
     ),
-    Operator("TOPK_V2", "input:1-8 k!", each("T i32 > T i32", f"{_SUMMABLE} i8 u8"), _top_k_shapes, outputs=2, keeps=0),
+    Operator("TOPK_V2", "input:1-8 k!", each("T i32 > T i32", NUMBERS), _top_k_shapes, outputs=2, keeps=0),
     Operator(
         "SOFTMAX",
         "input:1-8",

@@ -42,6 +42,13 @@ def _divide(left: Array, right: Array) -> Any:
     return left / right if left.dtype.kind == "f" else (left - np.fmod(left, right)) // right
 
 
+def _range(layer: Layer, start: Array, limit: Array, step: Array) -> Array:
+    """TFLite adds the step again and again, which rounds otherwise than multiplying it."""
+    steps = np.full(layer.output.size, step)
+    steps[:1] = start
+    return np.cumsum(steps, dtype=steps.dtype)
+
+
 def _gather(layer: Layer, values: Array, indices: Array) -> Any:
     axis = layer.options["axis"]
     require(((indices >= 0) & (indices < values.shape[axis])).all(), "an index is out of range")
@@ -52,7 +59,7 @@ def _gather(layer: Layer, values: Array, indices: Array) -> Any:
 _EVALUATORS: dict[str, _Evaluator] = {
     "SHAPE": lambda layer: layer.input(0).shape,
     "RANK": lambda layer: layer.input(0).rank,
-    "RANGE": _plain(np.arange),
+    "RANGE": _range,
     "BROADCAST_ARGS": lambda layer, left, right: broadcast(tuple(left.tolist()), tuple(right.tolist())),
     **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST"), _same_elements),
     **dict.fromkeys(("SLICE", "STRIDED_SLICE"), _sliced),
@@ -92,7 +99,7 @@ def is_shape_arithmetic(layer: Layer, static: Set[Tensor]) -> bool:
         if not all(tensor in derived or (tensor.is_constant and tensor.size <= _LARGEST_CONSTANT) for tensor in inputs):
             return False
         # Sizes pass through floats to be scaled. Arithmetic on float constants alone is not about shapes.
-        allowed = (*_INTEGERS, DType.FLOAT32) if derived else _INTEGERS
+        allowed = (*_INTEGERS, DType.FLOAT32) if derived or layer.op == "RANGE" else _INTEGERS
         if any(tensor.dtype not in allowed for tensor in (*inputs, *layer.outputs)):
             return False
         if layer.options.get("fused_activation_function", "NONE") != "NONE" or layer.options.get("batch_dims"):

@@ -160,10 +160,12 @@ def _dynamic_update_slice(context: Context, layer: Layer) -> None:
 
 @lowers("SCATTER_ND")
 def _scatter_nd(context: Context, layer: Layer) -> None:
-    # TFLite adds the stored numbers, whatever their zero point.
     output, indices = context.output(layer.output, Storage.of(layer.output)), context.view(layer.input(0))
     updates = _in_form_of(context, layer.input(1), output)
-    context.copy(context.embed_number(0, output.dtype), output)
+    if zero := output.storage.zero:
+        # Steps from the zero point are added to it, and wrap.
+        updates = context.evaluate(stored(updates, DType.INT32) + -zero, updates.storage)
+    context.copy(context.embed_number(zero, output.dtype), output)
     target, steering = _steered(output, 0, indices.shape[-1], len(indices.shape) - 1)
     adds = 2 if output.dtype is DType.BOOL else 1
     _emit(context, "SCATTER", target.broadcast(updates.shape), updates, indices, steering, adds=adds)
