@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ulna import limits
 from ulna._ffi import ffi, lib
 from ulna.backends.native import Program, compile_graph
 from ulna.delegate.plan import Guards, Variant, option_mask_words
@@ -28,6 +29,12 @@ def _indices(array: Any) -> Indices:
 def _check(status: int, action: str) -> None:
     if status != lib.kTfLiteOk:
         raise UlnaError(f"the interpreter could not {action}")
+
+
+def _node_order(context: Any) -> Indices:
+    order = ffi.new("TfLiteIntArray**")
+    _check(context.GetExecutionPlan(context, order), "list its nodes")
+    return _indices(order[0])
 
 
 def _read_layer(reader: HostReader, copy: Any) -> Layer:
@@ -80,6 +87,8 @@ class HostPartition:
             return Compiled(Variant(tier, shapes, (), b"", {}), None)
         constants = {index_of(tensor): tensor for tensor in _constants(graph)}
         infer_shapes(graph)
+        for tensor in (tensor for layer in graph for tensor in (*layer.present_inputs(), *layer.outputs)):
+            limits.check_tensor(tensor)
         output_shapes = tuple(tensor.shape for tensor in graph.outputs)
         program = compile_graph(graph, tier)
         hashes = {index: self._hash(index) for index, tensor in constants.items() if tensor.values_were_read}
@@ -100,6 +109,7 @@ class HostModel:
 
     def __init__(self, contexts: Sequence[Any]) -> None:
         self._contexts = contexts
+        limits.check_counts(len(contexts), (len(_node_order(context)) for context in contexts))
         self._nodes = [self._copy_nodes(context) for context in contexts]
         self.subgraphs = [self._read(number) for number in range(len(contexts))]
 
@@ -122,11 +132,9 @@ class HostModel:
 
     @staticmethod
     def _copy_nodes(context: Any) -> Mapping[int, Any]:
-        order, node = ffi.new("TfLiteIntArray**"), ffi.new("TfLiteNode**")
-        registration = ffi.new("TfLiteRegistration**")
-        _check(context.GetExecutionPlan(context, order), "list its nodes")
+        node, registration = ffi.new("TfLiteNode**"), ffi.new("TfLiteRegistration**")
         copies = {}
-        for index in _indices(order[0]):
+        for index in _node_order(context):
             _check(context.GetNodeAndRegistration(context, index, node, registration), f"show node {index}")
             copies[index] = ffi.new("UlnaNodeCopy*", [index, node[0][0], registration[0][0]])
         return copies

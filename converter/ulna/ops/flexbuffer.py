@@ -8,6 +8,8 @@ from typing import Any
 _INT, _UINT, _FLOAT, _KEY, _STRING, _MAP, _VECTOR, _BOOL = 1, 2, 3, 4, 5, 9, 10, 26
 _INDIRECT = {6: _INT, 7: _UINT, 8: _FLOAT}
 _TYPED_VECTORS = {11: _INT, 12: _UINT, 13: _FLOAT}
+# Entries may share one long list or string, so reading those whole could take hours. No option is so long.
+_LONGEST_LIST, _LONGEST_TEXT = 16, 256
 _CODES = {
     _INT: {1: "<b", 2: "<h", 4: "<i", 8: "<q"},
     _UINT: {1: "<B", 2: "<H", 4: "<I", 8: "<Q"},
@@ -16,7 +18,7 @@ _CODES = {
 
 
 def read_map(data: bytes) -> dict[str, Any]:
-    """The entries that are numbers, strings or flat lists; others are None. A damaged map has no entries."""
+    """The entries that are numbers, strings or short flat lists; others are None. A damaged map has no entries."""
     try:
         width = data[-1]
         slot, packed_type = len(data) - 2 - width, data[-2]
@@ -56,9 +58,11 @@ def _value(data: bytes, slot: int, slot_width: int, packed_type: int, nested: bo
         return bool(_unsigned(data, slot, slot_width))
     start = _follow(data, slot, slot_width)
     if kind in (_KEY, _STRING):
-        return data[start : data.index(0, start)].decode()
+        return data[start : start + _LONGEST_TEXT].partition(b"\0")[0].decode(errors="replace")
     if kind in _INDIRECT:
         return _value(data, start, width, _INDIRECT[kind] << 2)
+    if kind in (_VECTOR, *_TYPED_VECTORS) and _unsigned(data, start - width, width) > _LONGEST_LIST:
+        return None
     if kind in _TYPED_VECTORS:
         places = range(_unsigned(data, start - width, width))
         return tuple(_value(data, start + place * width, width, _TYPED_VECTORS[kind] << 2) for place in places)

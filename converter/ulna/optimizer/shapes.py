@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna import ops
+from ulna import limits, ops
 from ulna.errors import ModelError
 from ulna.ir import Array, DType, Graph, Layer, Tensor
 from ulna.ops.declaration import broadcast, require
@@ -109,6 +109,7 @@ def is_shape_arithmetic(layer: Layer, static: Set[Tensor]) -> bool:
 
 def evaluate(layer: Layer) -> list[Array]:
     """The flat values of the outputs of shape arithmetic whose inputs are constant and whose shapes are inferred."""
+    limits.check(layer.output.size, limits.MOST_EVALUATED_ELEMENTS, "its shape arithmetic", "elements")
     inputs = [] if layer.op in _READ_ONLY_THE_SHAPE else [tensor.values() for tensor in layer.present_inputs()]
     try:
         with np.errstate(divide="raise", invalid="raise", over="ignore"):

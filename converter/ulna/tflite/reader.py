@@ -12,11 +12,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ulna import limits
 from ulna.errors import ModelError
 from ulna.ir import BlockScales, DType, Graph, Layer, Model, Quantization, Signature, Sparsity, Tensor
 from ulna.ops import DECLARED, Operator
 from ulna.ops.codes import CUSTOM_CODE, operator_name
 from ulna.ops.declaration import require
+from ulna.tflite.meter import metered, spend
 from ulna.tflite.schema import FILE_IDENTIFIER, FILE_TYPES, SCHEMA_VERSION, attribute_name, field_name, schema
 from ulna.tflite.storage import open_signature, view_elements
 
@@ -41,7 +43,10 @@ def parsing(data: ModelBytes, name: str = "the file") -> Iterator[None]:
     """Checks that `data` is a model, and turns whatever goes wrong in following its offsets into a ModelError."""
     require(data[4:8] == FILE_IDENTIFIER, f"{name} is not a TFLite model")
     try:
-        yield
+        with metered(len(data)):
+            yield
+    except limits.LimitError as error:
+        raise limits.LimitError(f"{name} is too large: {error}") from None
     except ModelError as error:
         raise ModelError(f"{name} is damaged or truncated: {error}") from None
     except (struct.error, LookupError, ValueError, TypeError, AttributeError, OverflowError) as error:
@@ -61,7 +66,10 @@ def read_model(source: Source, make_graph: Callable[[str], Graph] = Graph) -> Mo
 class _FileReader:
     def __init__(self, data: memoryview) -> None:
         self._data = data
-        self._root = schema.ModelT.InitFromObj(schema.Model.GetRootAs(data))
+        root = schema.Model.GetRootAs(data)
+        count = root.SubgraphsLength()
+        limits.check_counts(count, (root.Subgraphs(number).OperatorsLength() for number in range(count)))
+        self._root = schema.ModelT.InitFromObj(root)
 
     def model(self, make_graph: Callable[[str], Graph]) -> Model:
         root = self._root
@@ -83,7 +91,7 @@ class _FileReader:
                 for entries in (source.inputs, source.outputs)
             )
             model.signatures.append(Signature(_text(source.signatureKey), source.subgraphIndex, inputs, outputs))
-        model.metadata = {_text(entry.name): bytes(self._buffer(entry.buffer)) for entry in root.metadata or []}
+        model.metadata = {_text(entry.name): _copy(self._buffer(entry.buffer)) for entry in root.metadata or []}
         return model
 
     def _outside(self, offset: int, size: int) -> memoryview | bytes:
@@ -127,7 +135,7 @@ class _FileReader:
                 raw = self._outside(source.largeCustomOptionsOffset, source.largeCustomOptionsSize)
             else:
                 raw = b"" if source.customOptions is None else source.customOptions
-            layer.custom_options = bytes(raw)
+            layer.custom_options = _copy(raw)
             layer.options = operator.decode_custom_options(layer.custom_options) if operator else {}
         elif operator is not None:
             layer.options = _options(operator, table)
@@ -147,6 +155,7 @@ def _describe_tensor(index: int, source: Any) -> Tensor:
         shape_signature=open_signature(_integers(source.shapeSignature)),
         other_type=None if source.type in FILE_TYPES else source.type,
     )
+    limits.check(tensor.rank, limits.MOST_RANK, f"tensor {index}", "axes")
     require(min(tensor.shape, default=0) >= 0, f"tensor {index} has a negative size")
     parameters = source.quantization
     if parameters is not None and parameters.scale is not None and len(parameters.scale):
@@ -193,6 +202,11 @@ def _item(items: Sequence[_Item], index: int, kind: str) -> _Item:
 
 def _select(tensors: list[Tensor], indices: Any) -> list[Tensor]:
     return [_item(tensors, index, "tensor") for index in _integers(indices) if index != -1]
+
+
+def _copy(buffer: Any) -> bytes:
+    spend(len(buffer))
+    return bytes(buffer)
 
 
 def _integers(vector: Any) -> tuple[int, ...]:

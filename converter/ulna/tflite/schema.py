@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import re
+from types import SimpleNamespace
 from typing import Any
 
 from ulna.ir import DType
+from ulna.tflite.meter import MeteredTable
 
-# It ships without type information.
-schema: Any = importlib.import_module("ai_edge_litert.schema_py_generated")
+# It ships without type information. This copy is our own, so that its tables can be metered.
+_spec: Any = importlib.util.find_spec("ai_edge_litert.schema_py_generated")
+schema: Any = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(schema)
+schema.flatbuffers = SimpleNamespace(**vars(schema.flatbuffers) | {"table": SimpleNamespace(Table=MeteredTable)})
 
 FILE_IDENTIFIER = b"TFL3"
 SCHEMA_VERSION = 3

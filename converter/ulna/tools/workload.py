@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ulna import limits
 from ulna.errors import UlnaError
 from ulna.ir import Array, DType, Model, Shape, Tensor
 from ulna.tflite.reader import read_model
@@ -78,6 +79,7 @@ class Workload:
     def entry_points(cls, path: Path) -> list[Workload]:
         """Every signature at the file's own shapes. The first is the subgraph that `invoke` runs."""
         model = read_model(path)
+        limits.check_nesting(model.graphs)
         if not model.graphs:
             raise UlnaError(f"{str(path)!r} holds no subgraph")
         entries = [(entry.graph, entry.key, entry.inputs | entry.outputs) for entry in model.signatures]
