@@ -125,10 +125,12 @@ class Fingerprint {
   uint64_t hash_ = 0;
 };
 
-bool ConstantsMatch(Ints guards, const TfLiteContext* context) {
+bool ConstantsMatch(Ints guards, UlnaTier tier, const TfLiteContext* context) {
   for (WordReader reader(guards); reader.rest().size;) {
     const TfLiteTensor* tensor = FindTensor(context, reader.Word());
-    if (!tensor || !IsConstant(*tensor) || reader.Wide() != ulna_hash(tensor->data, tensor->bytes, 0)) return false;
+    const bool matters = Serves(reader.Word(), tier);
+    const uint64_t hash = reader.Wide();
+    if (!tensor || !IsConstant(*tensor) || (matters && hash != ulna_hash(tensor->data, tensor->bytes, 0))) return false;
   }
   return true;
 }
@@ -137,13 +139,14 @@ bool ConstantsMatch(Ints guards, const TfLiteContext* context) {
 bool Matches(const PartitionPlan& planned, const TfLiteDelegateParams& host, const TfLiteContext* context) {
   if (planned.nodes != Ints::Of(host.nodes_to_replace)) return false;
   if (planned.host_outputs != Ints::Of(host.output_tensors)) return false;
-  for (int32_t index : planned.inputs) {
-    if (!Ints::Of(host.input_tensors).Contains(index) || IsConstant(context->tensors[index])) return false;
-  }
-  for (int32_t index : planned.outputs) {
-    if (!planned.host_outputs.Contains(index) || IsConstant(context->tensors[index])) return false;
-  }
-  return true;
+  const auto are_among = [&](Ints indices, Ints owned) {
+    for (int32_t index : indices) {
+      const TfLiteTensor* tensor = FindTensor(context, index);
+      if (!tensor || IsConstant(*tensor) || !owned.Contains(index)) return false;
+    }
+    return true;
+  };
+  return are_among(planned.inputs, Ints::Of(host.input_tensors)) && are_among(planned.outputs, planned.host_outputs);
 }
 
 bool PartitionsMatch(const Plan& plan, size_t subgraph, TfLiteContext* context, const TfLiteIntArray* claimed) {
@@ -182,10 +185,10 @@ TfLiteIntArray* ClaimedNodes(const Plan& plan, size_t subgraph) {
   return claimed;
 }
 
-UlnaPlanStatus CheckGuards(const Plan& plan, size_t subgraph, TfLiteContext* context) {
+UlnaPlanStatus CheckGuards(const Plan& plan, size_t subgraph, UlnaTier tier, TfLiteContext* context) {
   const SubgraphGuards& guards = plan.subgraphs[subgraph];
   if (guards.fingerprint != Fingerprint(context, plan.option_masks).OfSubgraph()) return ULNA_PLAN_STALE;
-  if (!ConstantsMatch(guards.constants, context)) return ULNA_PLAN_STALE;
+  if (!ConstantsMatch(guards.constants, tier, context)) return ULNA_PLAN_STALE;
   TfLiteIntArray* claimed = ClaimedNodes(plan, subgraph);
   if (!claimed) return ULNA_PLAN_OUT_OF_MEMORY;
   const bool match = PartitionsMatch(plan, subgraph, context, claimed);

@@ -49,7 +49,7 @@ UlnaPlanStatus Partition::Open(const PartitionPlan& plan, size_t index, TfLiteCo
   if (!operands_.Allocate(plan.inputs.size + plan.outputs.size)) return ULNA_PLAN_OUT_OF_MEMORY;
   if (!CopyNodes()) return ULNA_PLAN_DAMAGED;
   for (const Variant& variant : plan.variants) {
-    if (!variant.Serves(options.tier)) continue;
+    if (!Serves(variant.tiers, options.tier)) continue;
     const UlnaStatus status = Load(variant);
     if (status == ULNA_OK) return ULNA_PLAN_CURRENT;
     return status == ULNA_OUT_OF_MEMORY ? ULNA_PLAN_OUT_OF_MEMORY : ULNA_PLAN_DAMAGED;
@@ -120,7 +120,7 @@ TfLiteStatus Partition::Select() {
     return kTfLiteOk;
   }
   for (const Variant& variant : plan_->variants) {
-    if (variant.Serves(options_->tier) && InputsHave(variant.input_shapes)) return LoadOrFail(variant);
+    if (Serves(variant.tiers, options_->tier) && InputsHave(variant.input_shapes)) return LoadOrFail(variant);
   }
   return Compile();
 }
@@ -143,10 +143,13 @@ TfLiteStatus Partition::Compile() {
                                      DescribeInputs().c_str()));
   }
   Plan compiled;
-  if (result != CompilerResult::kAnswered || compiled.Read(answer.begin(), answer.size()) != ULNA_PLAN_CURRENT) {
-    const char* reason = result == CompilerResult::kInterrupted ? "interrupted" : request.error;
-    return Fail(context_, Text().Add("cannot compile for inputs of %s: %s", DescribeInputs().c_str(),
-                                     *reason ? reason : "the ulna package does not match this library"));
+  const UlnaPlanStatus status = compiled.Read(answer.begin(), answer.size());
+  if (result != CompilerResult::kAnswered || status != ULNA_PLAN_CURRENT) {
+    const char* reason = result == CompilerResult::kInterrupted ? "interrupted"
+                         : result == CompilerResult::kFailed    ? request.error
+                         : status == ULNA_PLAN_OUT_OF_MEMORY    ? ulna_plan_status_text(status)
+                                                                : "the ulna package does not match this library";
+    return Fail(context_, Text().Add("cannot compile for inputs of %s: %s", DescribeInputs().c_str(), reason));
   }
   if (LoadOrFail(compiled.partitions[0].variants[0]) != kTfLiteOk) return kTfLiteError;
   if (request.nanoseconds && current_->program) ulna_program_profile(current_->program, request.nanoseconds);

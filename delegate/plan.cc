@@ -26,8 +26,9 @@ namespace {
 bool HoldsShapes(Ints shapes, size_t count) {
   WordReader reader(shapes);
   for (size_t i = 0; i < count; ++i) {
+    int64_t elements = 1;
     for (int32_t size : reader.List()) {
-      if (size < 0) return false;
+      if (size < 0 || (elements *= size) > INT32_MAX) return false;
     }
   }
   return !reader.failed() && reader.rest().size == 0;

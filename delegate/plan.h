@@ -20,14 +20,14 @@ class WordReader {
   bool failed_ = false;
 };
 
+inline bool Serves(uint32_t tiers, UlnaTier tier) { return tiers >> tier & 1; }
+
 struct Variant {
   uint32_t tiers = 0;
   Ints input_shapes, output_shapes;
   // Empty for a partition that holds only constants and handles.
   const char* code = nullptr;
   size_t code_size = 0;
-
-  bool Serves(UlnaTier tier) const { return tiers >> tier & 1; }
 };
 
 struct SubgraphGuards {

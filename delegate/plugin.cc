@@ -105,7 +105,7 @@ void FreeNode(TfLiteContext*, void* data) {
 
 TfLiteStatus PrepareNode(TfLiteContext* context, TfLiteNode* host_node) {
   Node* node = static_cast<Node*>(host_node->user_data);
-  return node ? node->partition.Prepare() : Fail(context, Text().Add("a partition could not be set up"));
+  return node ? node->partition.Prepare() : Fail(context, Text().Add("%s", ulna_status_text(ULNA_OUT_OF_MEMORY)));
 }
 
 TfLiteStatus InvokeNode(TfLiteContext* context, TfLiteNode* host_node) {

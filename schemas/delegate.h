@@ -8,7 +8,8 @@
 //              list of programs (each padded to 8 bytes), list of option masks,
 //              number of subgraphs, subgraphs, number of partitions, partitions
 //   mask       builtin code, 64 bits that mark the bytes of its options struct that the compiler reads
-//   subgraph   64-bit ulna_fingerprint, list of (tensor, 64-bit ulna_hash) for constants whose values were read
+//   subgraph   64-bit ulna_fingerprint, list of (tensor, tiers as in a variant, 64-bit ulna_hash) for constants
+//              whose values were read in compiling for those tiers
 //   partition  subgraph, then lists: claimed nodes, borrowed nodes (constants and variable handles that another
 //              partition or the host holds), the host's outputs, program inputs, program outputs;
 //              number of variants, variants

@@ -1,6 +1,5 @@
 // The C interface of schemas/runtime.h.
-#include <string.h>
-
+#include "native/runtime/cores.h"
 #include "native/runtime/program.h"
 
 using namespace ulna;
@@ -52,7 +51,7 @@ UlnaStatus load(UlnaProgram& program, const void* bytes, size_t size, UlnaConsta
   if (const UlnaStatus status = bind_buffers(program, source, model)) return status;
   for (int64_t i = header.load_stages; i < header.stages; i++)
     program.uses_threads |= program.code.stages[i].stage->grain > 0;
-  if (program.uses_threads) runtime.workers.resize(runtime.threads - 1);
+  if (program.uses_threads) runtime.workers.resize(runtime.threads - 1, runtime.cores);
   if (!runtime.arena.reserve(header.arena_bytes) ||
       !reserve_scratch(runtime, round_up(header.scratch_bytes, ULNA_ALIGNMENT), runtime.threads)) {
     return ULNA_OUT_OF_MEMORY;
@@ -76,22 +75,6 @@ const char* ulna_status_text(UlnaStatus status) {
 
 uint32_t ulna_format_version(void) { return ULNA_FORMAT_VERSION; }
 
-// For telling contents apart, not for resisting forgery. Each round is a bijection, so no single word's change is lost.
-uint64_t ulna_hash(const void* data, size_t size, uint64_t seed) {
-  const auto absorb = [&](uint64_t word) {
-    seed = (seed ^ word) * 0x9e3779b97f4a7c15u;
-    seed ^= seed >> 29;
-  };
-  const char* const bytes = static_cast<const char*>(data);
-  uint64_t word;
-  absorb(~uint64_t{size});
-  for (size_t i = 0; i + sizeof word <= size; i += sizeof word) memcpy(&word, bytes + i, sizeof word), absorb(word);
-  word = 0;
-  for (size_t i = size - size % sizeof word; i < size; i++) word = word << 8 | static_cast<uint8_t>(bytes[i]);
-  absorb(word), absorb(0);
-  return seed;
-}
-
 UlnaRuntime* ulna_runtime_create(void) {
   UlnaRuntime* const runtime = create<UlnaRuntime>();
   if (runtime) runtime->threads = 1;
@@ -100,7 +83,13 @@ UlnaRuntime* ulna_runtime_create(void) {
 
 void ulna_runtime_set_threads(UlnaRuntime* runtime, int threads) {
   threads = threads < 1 ? 1 : threads > kMaxThreads ? kMaxThreads : threads;
-  if (threads != runtime->threads && reserve_scratch(*runtime, 0, threads)) runtime->threads = threads;
+  // Threads that took turns on one core would only wait for each other.
+  const cpu_set_t allowed = allowed_cores();
+  if (const int count = CPU_COUNT(&allowed); count && count < threads) threads = count;
+  if (threads == runtime->threads || !reserve_scratch(*runtime, 0, threads)) return;
+  runtime->threads = threads;
+  runtime->cores = fast_cores(allowed, threads, "/sys/devices/system/cpu");
+  if (CPU_EQUAL(&runtime->cores, &allowed)) CPU_ZERO(&runtime->cores);
 }
 
 void ulna_runtime_destroy(UlnaRuntime* runtime) {
@@ -135,7 +124,7 @@ UlnaStatus ulna_program_run(UlnaProgram* program, const UlnaBytes* tensors, size
   int threads = 1;
   if (program->uses_threads && !program->profile) {
     Workers& workers = program->runtime->workers;
-    workers.resize(program->runtime->threads - 1);
+    workers.resize(program->runtime->threads - 1, program->runtime->cores);
     workers.rouse();
     threads += workers.count();
   }

@@ -69,6 +69,8 @@ void Bounds::touch_rows(int index, unsigned types, Reach row, const Reach* limit
   Reach all = limit ? *limit : row.times(step.rows, operand.strides[ULNA_ROW_AXIS]);
   for (int axis = 0; axis < ULNA_OUTER_AXES; axis++) all = all.times(stage_.outer[axis], operand.strides[axis]);
   if (!require(present(index) && (types >> operand.type & 1) && row.valid && all.valid)) return;
+  if (reaches_ && all.low < reaches_[index].low) reaches_[index].low = all.low;
+  if (reaches_ && all.high > reaches_[index].high) reaches_[index].high = all.high;
   if (buffer.kind == ULNA_BUFFER_WINDOW) {
     require(fits_window(operand, row));
   } else {
@@ -92,12 +94,12 @@ bool Bounds::verdict() {
   return sound_;
 }
 
-bool stays_in_bounds(const Code& code, const UlnaStage& stage, const Step& step, bool at_load) {
+bool stays_in_bounds(const Code& code, const UlnaStage& stage, const Step& step, bool at_load, Reach* reaches) {
   const UlnaStep& s = *step.step;
   for (int64_t i = 0; i < s.operands; i++) {
     if (!is_sound(step.operands[i], code)) return false;
   }
-  Bounds bounds(code, stage, step, at_load);
+  Bounds bounds(code, stage, step, at_load, reaches);
   if (!bounds.between(s.rows, 1, INT32_MAX) || !bounds.between(s.columns, 1, INT32_MAX) ||
       !bounds.between(s.channels, 1, INT32_MAX) || !bounds.between(s.advance, 1, INT32_MAX) ||
       !bounds.between(s.begin, INT32_MIN, INT32_MAX) || !bounds.between(s.end, s.begin + 1, INT32_MAX) ||

@@ -26,14 +26,15 @@ struct Reach {
 // Collects the verdict on one step. Every operand that is present must be named by one of the `touch` calls.
 class Bounds {
  public:
-  Bounds(const Code& code, const UlnaStage& stage, const Step& step, bool at_load)
+  Bounds(const Code& code, const UlnaStage& stage, const Step& step, bool at_load, Reach* reaches)
       : step(*step.step),
         tier(*code.tier),
         words(step.parameters),
         code_(code),
         stage_(stage),
         operands_(step.operands),
-        at_load_(at_load) {}
+        at_load_(at_load),
+        reaches_(reaches) {}
 
   const UlnaStep& step;
   const Tier& tier;
@@ -78,9 +79,14 @@ class Bounds {
   const UlnaStage& stage_;
   const UlnaOperand* const operands_;
   const bool at_load_;
+  Reach* const reaches_;
   unsigned touched_ = 0;
   bool sound_ = true;
 };
+
+// `reaches`, if given, starts empty and is widened to what the step may touch of each operand, counted from its offset.
+bool stays_in_bounds(const Code& code, const UlnaStage& stage, const Step& step, bool at_load,
+                     Reach* reaches = nullptr);
 
 namespace check {
 #define ULNA_DECLARE(NAME, name, splits_channels) void name(Bounds& bounds);

@@ -1,7 +1,7 @@
 // Turns a program's bytes into tables, and checks their structure.
 #include <string.h>
 
-#include "native/runtime/program.h"
+#include "native/runtime/bounds.h"
 #include "native/runtime/tiers.h"
 
 namespace ulna {

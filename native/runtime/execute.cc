@@ -22,6 +22,10 @@ static uint64_t get_mode() {
   return mode;
 }
 static void set_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+#elif defined(__ARM_FP)
+constexpr uint64_t kOurMode = 1 << 24, kStatusBits = 0xf800009f;
+static uint64_t get_mode() { return __builtin_arm_get_fpscr(); }
+static void set_mode(uint64_t mode) { __builtin_arm_set_fpscr(static_cast<uint32_t>(mode)); }
 #else
 constexpr uint64_t kOurMode = 0, kStatusBits = 0;
 static uint64_t get_mode() { return 0; }

@@ -31,7 +31,6 @@ struct Code {
 
 // Afterwards, no step can touch memory outside the buffers as the program declares them.
 UlnaStatus decode(const void* bytes, size_t size, Code* code);
-bool stays_in_bounds(const Code& code, const UlnaStage& stage, const Step& step, bool at_load);
 
 // Weights that one load packed, which later programs may use too.
 struct PackedBlock {
@@ -70,6 +69,7 @@ class FloatMode {
 
 struct UlnaRuntime {
   int threads;
+  cpu_set_t cores;  // For the workers. Empty if any will do.
   // Programs run one at a time, so they share the arena and each thread's scratch memory.
   ulna::Pages arena, scratch;
   size_t scratch_per_thread;

@@ -11,21 +11,42 @@
 namespace ulna {
 namespace {
 
-constexpr uint32_t kInside = 0xff, kOpen = 0x100, kNextJob = 0x200;
+constexpr uint32_t kInside = 0xff, kOpen = 0x100, kCallerSleeps = 0x200, kNextJob = 0x400;
 // Long enough to bridge the gaps within a run and between runs in a loop; a wake-up costs tens of microseconds.
 constexpr uint64_t kSpinNanoseconds = 500'000;
-constexpr int kSpinsPerYield = 256;
+constexpr int kSpinsPerLook = 256;
 
-// Yields now and then, since the thread waited for may need this very core.
-bool pause_or_yield(int spins) {
-  if (spins % kSpinsPerYield == 0) return sched_yield(), true;
+void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
   __asm__ volatile("isb");
 #endif
-  return false;
 }
+
+void sleep_while(uint32_t& word, uint32_t value) {
+  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, nullptr, nullptr, 0);
+}
+
+void wake(uint32_t& word) { syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0); }
+
+// Tells a thread that waits in a loop when to stop spinning.
+class Patience {
+ public:
+  bool lasts() {
+    if (++spins_ % kSpinsPerLook) return relax(), true;
+    const uint64_t now = nanoseconds_now();
+    if (!deadline_) deadline_ = now + kSpinNanoseconds;
+    if (yields_) sched_yield();
+    return now < deadline_;
+  }
+  explicit Patience(bool yields) : yields_(yields) {}
+
+ private:
+  const bool yields_;
+  uint32_t spins_ = 0;
+  uint64_t deadline_ = 0;
+};
 
 uint64_t range_of(uint32_t first, uint32_t end) { return uint64_t{end} << 32 | first; }
 
@@ -48,9 +69,8 @@ uint64_t nanoseconds_now() {
 }
 
 void Tasks::reset(uint32_t count, int threads) {
-  threads_ = threads;
   const auto start = [&](uint64_t i) { return static_cast<uint32_t>((count * i + threads - 1) / threads); };
-  for (int i = 0; i < threads; i++) slots_[i].range = range_of(start(i), start(i + 1));
+  for (int i = 0; i < threads; i++) slots_[i].range = range_of(start(i), start(i + 1)), slots_[i].threads = threads;
 }
 
 bool Tasks::take(int thread, uint32_t most, uint32_t period, uint32_t* first, uint32_t* count) {
@@ -68,8 +88,9 @@ bool Tasks::take(int thread, uint32_t most, uint32_t period, uint32_t* first, ui
 }
 
 bool Tasks::steal(int thread) {
-  for (int i = 1; i < threads_;) {
-    uint64_t& other = slots_[(thread + i) % threads_].range;
+  const int threads = slots_[thread].threads;
+  for (int i = 1; i < threads;) {
+    uint64_t& other = slots_[(thread + i) % threads].range;
     const uint64_t range = read(other);
     const uint32_t begin = static_cast<uint32_t>(range), end = range >> 32, middle = begin + (end - begin) / 2;
     if (begin == end) {
@@ -82,7 +103,7 @@ bool Tasks::steal(int thread) {
   return false;
 }
 
-void Workers::resize(int count) {
+void Workers::resize(int count, const cpu_set_t& cores) {
   if (count == 0 && wanted_ == 0) return;
   const pid_t process = getpid();
   if (process == process_ && count == wanted_) return;
@@ -92,7 +113,7 @@ void Workers::resize(int count) {
     rouse();
     for (int i = 0; i < count_; i++) pthread_join(workers_[i].handle, nullptr);
   }
-  state_ = sleepers_ = 0, stopping_ = false, process_ = process, wanted_ = count;
+  state_ = sleepers_ = 0, stopping_ = false, process_ = process, wanted_ = count, cores_ = cores;
 
   // Signals are the host's business, so workers start with all of them blocked.
   sigset_t all, before;
@@ -113,7 +134,7 @@ void Workers::resize(int count) {
 void Workers::rouse() {
   if (read(sleepers_) == 0) return;
   __atomic_fetch_add(&alarm_, 1, __ATOMIC_SEQ_CST);
-  syscall(SYS_futex, &alarm_, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
+  wake(alarm_);
 }
 
 void Workers::run(Job* job, void* work) {
@@ -121,35 +142,44 @@ void Workers::run(Job* job, void* work) {
   __atomic_fetch_add(&state_, kNextJob + kOpen, __ATOMIC_SEQ_CST);
   rouse();
   job(work, 0);
-  __atomic_fetch_and(&state_, ~kOpen, __ATOMIC_SEQ_CST);
-  for (int spins = 1; read(state_) & kInside; spins++) pause_or_yield(spins);
+  if (__atomic_fetch_and(&state_, ~kOpen, __ATOMIC_SEQ_CST) & kInside) await_workers();
 }
 
-// Returns the state once its job is another than the one seen.
+// A worker that takes this long has lost its core, and may have this one. Yielding would give it to a stranger.
+void Workers::await_workers() {
+  for (Patience patience(false); patience.lasts();) {
+    if (!(read(state_) & kInside)) return;
+  }
+  for (uint32_t state; (state = __atomic_or_fetch(&state_, kCallerSleeps, __ATOMIC_SEQ_CST)) & kInside;) {
+    sleep_while(state_, state);
+  }
+  __atomic_fetch_and(&state_, ~kCallerSleeps, __ATOMIC_SEQ_CST);
+}
+
+// Returns the state once its job is another than the one seen. Yields now and then, since the caller may need this
+// core.
 uint32_t Workers::await(uint32_t seen) {
-  uint64_t deadline = 0;
-  for (int spins = 1;; spins++) {
-    const uint32_t state = read(state_);
-    if (state / kNextJob != seen) return state;
-    if (!pause_or_yield(spins)) continue;
-    if (!deadline) deadline = nanoseconds_now() + kSpinNanoseconds;
-    if (nanoseconds_now() < deadline) continue;
+  while (true) {
+    for (Patience patience(true); patience.lasts();) {
+      if (const uint32_t state = read(state_); state / kNextJob != seen) return state;
+    }
     const uint32_t alarm = read(alarm_);
     __atomic_fetch_add(&sleepers_, 1, __ATOMIC_SEQ_CST);
-    if (read(state_) / kNextJob == seen) syscall(SYS_futex, &alarm_, FUTEX_WAIT_PRIVATE, alarm, nullptr, nullptr, 0);
+    if (read(state_) / kNextJob == seen) sleep_while(alarm_, alarm);
     __atomic_fetch_sub(&sleepers_, 1, __ATOMIC_SEQ_CST);
-    deadline = 0, spins = 0;
   }
 }
 
 void Workers::serve(int thread) {
+  if (CPU_COUNT(&cores_)) sched_setaffinity(0, sizeof cores_, &cores_);
   for (uint32_t seen = 0;;) {
     const uint32_t state = await(seen);
     if (read(stopping_)) return;
     if (state & kOpen) {
       if (!replace(state_, state, state + 1)) continue;
       job_(work_, thread);
-      __atomic_fetch_sub(&state_, 1, __ATOMIC_SEQ_CST);
+      const uint32_t left = __atomic_sub_fetch(&state_, 1, __ATOMIC_SEQ_CST);
+      if ((left & (kCallerSleeps | kInside)) == kCallerSleeps) wake(state_);
     }
     seen = state / kNextJob;
   }

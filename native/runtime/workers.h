@@ -1,6 +1,7 @@
 // Threads that share the tasks of one stage.
 #pragma once
 #include <pthread.h>
+#include <sched.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -19,10 +20,10 @@ class Tasks {
  private:
   bool steal(int thread);
 
-  int threads_;
+  // Each thread's range has a cache line of its own, with all else that the thread needs to read.
   struct {
-    uint64_t range;
-    char own_cache_line[120];
+    char gap[112];
+    uint64_t range, threads;
   } slots_[kMaxThreads];
 };
 
@@ -38,9 +39,10 @@ class Workers {
  public:
   using Job = void(void* work, int thread);
 
-  ~Workers() { resize(0); }
+  ~Workers() { resize(0, {}); }
   // Fewer may result, if the system refuses threads. Also replaces those that a fork left behind.
-  void resize(int count);
+  // New workers keep to `cores`, unless that is empty. The caller is the host's thread, and is never moved.
+  void resize(int count, const cpu_set_t& cores);
   int count() const { return count_; }
   // Runs the job as thread 0, and on each worker that turns up before it is done.
   void run(Job* job, void* work);
@@ -54,14 +56,16 @@ class Workers {
   };
   void serve(int thread);
   uint32_t await(uint32_t seen);
+  void await_workers();
 
-  uint32_t state_;  // The job's number, whether it is open, and how many workers are in it.
+  uint32_t state_;  // The job's number, whether it is open or the caller sleeps, and how many workers are in it.
   uint32_t sleepers_, alarm_;
   bool stopping_;
   Job* job_;
   void* work_;
   int wanted_, count_;
   pid_t process_;
+  cpu_set_t cores_;
   Worker workers_[kMaxThreads];
 };
 

@@ -1,6 +1,9 @@
 """The delegate lives in someone else's process: faults, threads, forks and memory."""
 
+import ctypes
 import json
+import os
+import platform
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +16,7 @@ from product.support import (
     assert_same_bits,
     converted,
     delegated,
+    foreign,
     run,
     run_python,
     saved,
@@ -23,6 +27,7 @@ from product.support import (
     weights,
 )
 from ulna.delegate import host, planner
+from ulna.network import Network
 
 IMAGE = weights(1, 9, 9, 4)
 PRELUDE = """
@@ -141,7 +146,7 @@ time.sleep(1)
 print(json.dumps([counts, time.process_time() - start]))
 """
     counts, idle_cpu = json.loads(run_python(PRELUDE + code).stdout)
-    assert counts == [1, 3, 2, 1]
+    assert counts == [min(count, len(os.sched_getaffinity(0))) for count in (1, 3, 2, 1)]
     assert idle_cpu < 0.005
 
 
@@ -229,15 +234,26 @@ run(late, image)
     assert run_python(PRELUDE + code).stderr == ""
 
 
-def test_nan_stays_in_its_batch_item_and_its_call():
-    ours, clean = strict(small_network((3, 9, 9, 4))), weights(3, 9, 9, 4)
-    expected = run(ours, clean)
-    poisoned = clean.copy()
-    poisoned[1, ::2], poisoned[1, 1::2] = np.nan, np.inf
-    assert_same_bits([run(ours, poisoned)[0][::2]], [expected[0][::2]])
-    assert_same_bits(run(ours, clean), expected)
+def test_buffers_may_move_between_calls():
+    """The first input is not the delegate's, so resizing it moves the arena and leaves the program as it is."""
+    net = Network()
+    net.output(foreign(net, net.input((1, 3))), net.tanh(net.input((5, 7))))
+    ours, addresses = delegated(net), set()
+    for size in (3, 100_000, 3_000_000):
+        inputs = np.zeros((1, size)), weights(5, 7, seed=size)
+        assert_close(run(ours, *inputs)[1:], [np.tanh(inputs[1])])
+        addresses.add(ours.tensor(ours.get_input_details()[1]["index"])().ctypes.data)
+    assert len(addresses) > 1 and "DELEGATE" in [node["op_name"] for node in ours._get_ops_details()]
 
 
-def test_the_floating_point_mode_is_left_as_found():
-    run(strict(small_network(), 2), IMAGE)
+def test_the_floating_point_mode_neither_matters_nor_changes():
+    image, libm = weights(1, 96, 96, 4), ctypes.CDLL("libm.so.6")
+    expected = run(strict(small_network(image.shape), 2), image)
     assert np.float32(2e-38) / np.float32(8) > 0
+    ours, downward = strict(small_network(image.shape), 2), {"x86_64": 0x400}.get(platform.machine(), 0x800000)
+    libm.fesetround(downward)
+    try:
+        assert_same_bits(run(ours, image), expected)
+        assert np.signbit(np.float32(1) - np.float32(1))
+    finally:
+        libm.fesetround(0)

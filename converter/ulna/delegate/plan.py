@@ -44,13 +44,16 @@ def write_plan(guards: Guards, partitions: Mapping[Partition, Sequence[Variant]]
     """The first variant for a tier is the one that the delegate loads before it claims the nodes."""
     offsets: dict[bytes, int] = {}
     programs = bytearray()
-    constants: list[dict[int, int]] = [{} for _ in guards.fingerprints]
+    # For each subgraph, the tiers that rely on each tensor's hash.
+    constants: list[dict[tuple[int, int], int]] = [defaultdict(int) for _ in guards.fingerprints]
     records = []
     for partition, variants in partitions.items():
         tiers: dict[tuple[tuple[Shape, ...], tuple[Shape, ...], bytes], int] = defaultdict(int)
         for variant in variants:
-            tiers[variant.input_shapes, variant.output_shapes, variant.code] |= 1 << TIER_NAMES.index(variant.tier)
-            constants[partition.subgraph].update(variant.constants)
+            bit = 1 << TIER_NAMES.index(variant.tier)
+            tiers[variant.input_shapes, variant.output_shapes, variant.code] |= bit
+            for tensor_and_hash in variant.constants.items():
+                constants[partition.subgraph][tensor_and_hash] |= bit
         lists = (partition.nodes, partition.borrowed, partition.host_outputs, partition.inputs, partition.outputs)
         records += [_words(partition.subgraph), *(_list(_words(*indices)) for indices in lists), _words(len(tiers))]
         for (input_shapes, output_shapes, code), mask in tiers.items():
@@ -61,7 +64,7 @@ def write_plan(guards: Guards, partitions: Mapping[Partition, Sequence[Variant]]
 
     pieces = [_list(bytes(programs)), _list(option_mask_words(guards.option_masks)), _words(len(constants))]
     for fingerprint, hashes in zip(guards.fingerprints, constants, strict=True):
-        entries = b"".join(struct.pack("<iQ", *entry) for entry in sorted(hashes.items()))
+        entries = b"".join(struct.pack("<iIQ", index, mask, value) for (index, value), mask in sorted(hashes.items()))
         pieces += [struct.pack("<Q", fingerprint), _list(entries)]
     body = b"".join([*pieces, _words(len(partitions)), *records])
     header = _words(lib.ULNA_PLAN_MAGIC, lib.ULNA_PLAN_VERSION, lib.ulna_format_version())
