@@ -6,7 +6,7 @@ BUILD := build/$(notdir $(VENV))
 NATIVE_SOURCES = $(shell find delegate java native runner schemas tests -name '*.cc' -o -name '*.[ch]')
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build demo test wheel-aarch64 arm-corpus sanitizers lint format clean
+.PHONY: build demo test wheel-aarch64 arm-corpus sanitizers fuzz fuzz-programs fuzz-files fixture lint format clean
 
 build: $(BUILD)/installed
 	@flock $(BUILD) $(BIN)/cmake --build $(BUILD)
@@ -31,7 +31,7 @@ arm-corpus: build wheel-aarch64
 	ULNA_ARM_RIG=$(RIG) ULNA_ARM_WHEEL=$$(ls -t $(DIST)/ulna-*_aarch64.whl | head -1) ULNA_ARM_WHOLE_CORPUS=1 \
 	  $(BIN)/pytest -n auto tests/product/test_arm.py -k whole_model $(PYTEST_FLAGS)
 
-# For tests/product/test_memory_safety.py, which finds them through ULNA_SANITIZERS.
+# For tests/safety, which finds them through ULNA_SANITIZERS.
 CLANG ?= clang-19
 SANITIZERS ?= build/sanitizers
 sanitizers: $(BUILD)/installed
@@ -39,6 +39,18 @@ sanitizers: $(BUILD)/installed
 	  $(BIN)/cmake -S tests/native -B $(SANITIZERS)/$${kind%,*} -GNinja -DSANITIZE=$$kind -DCMAKE_C_COMPILER=$(CLANG) \
 	    -DCMAKE_CXX_COMPILER=$(subst clang,clang++,$(CLANG)) && $(BIN)/cmake --build $(SANITIZERS)/$${kind%,*} || exit; \
 	done
+
+# Each fuzzer runs for FUZZ_SECONDS of CPU time. A program that fails is saved in build/fuzz.
+FUZZ_SECONDS ?= 1200
+fuzz: fuzz-programs fuzz-files
+fuzz-programs: build sanitizers
+	PYTHONPATH=tests $(BIN)/python -m safety.fuzz_programs $(SANITIZERS)/address/fuzz-programs build/fuzz $(FUZZ_SECONDS)
+fuzz-files: build
+	PYTHONPATH=tests $(BIN)/python -m safety.fuzz_files $(FUZZ_SECONDS)
+
+# The converted model that the tests keep for the present format version.
+fixture: build
+	PYTHONPATH=tests $(BIN)/python -m safety.fixture
 
 lint: $(BUILD)/installed
 	$(BIN)/ruff check

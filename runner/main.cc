@@ -1,13 +1,13 @@
 // ulna-run: runs precompiled layers on a device that has neither Python nor TFLite.
 //
-//   ulna-run BUNDLE OUTPUT THREADS SECONDS [front|back]
+//   ulna-run BUNDLE OUTPUT THREADS SECONDS [front|back|odd]
 //
 // A bundle is a run of jobs, in little-endian 64-bit words. A blob is its length, then its bytes, padded to a word.
 //   job      ulna_format_version(); count, programs; count, runs; the first of the runs that are repeated for timing
 //   program  count, then tensor, part and blob for each constant; count, then a mask of tiers and a blob for each code
 //   run      program; count, a blob for each input; count, the size of each output
 // OUTPUT receives every run's outputs, and stdout a line of JSON for each job. `front` and `back` put an unmapped page
-// at that end of every tensor, so that a stray access stops the program.
+// at that end of every tensor, so that a stray access stops the program. `odd` starts each at an odd address.
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -21,7 +21,7 @@ namespace {
 using ulna::Array;
 
 constexpr size_t kMostSamples = 100'000;
-enum class Guard { kNone, kFront, kBack } guard = Guard::kNone;
+enum class Guard { kNone, kFront, kBack, kOdd } guard = Guard::kNone;
 
 void Require(bool holds, const char* otherwise) {
   if (holds) return;
@@ -84,12 +84,12 @@ struct Tensor {
   void Allocate(size_t size) {
     bytes.size = size;
     if (guard == Guard::kNone) return Require(posix_memalign(&bytes.data, ULNA_ALIGNMENT, size) == 0, "out of memory");
-    const size_t page = sysconf(_SC_PAGESIZE), inside = ulna::round_up(size, page);
+    const size_t page = sysconf(_SC_PAGESIZE), inside = ulna::round_up(size + (guard == Guard::kOdd), page);
     mapping = {mmap(nullptr, inside + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), inside + 2 * page};
     Require(mapping.data != MAP_FAILED, "out of memory");
     char* const start = static_cast<char*>(mapping.data) + page;
     Require(!inside || mprotect(start, inside, PROT_READ | PROT_WRITE) == 0, "out of memory");
-    bytes.data = guard == Guard::kFront ? start : start + inside - size;
+    bytes.data = guard == Guard::kFront ? start : start + inside - (guard == Guard::kOdd ? size | 1 : size);
   }
   void Fill(UlnaBytes source) {
     Allocate(source.size);
@@ -197,8 +197,8 @@ void RunJob(Reader& reader, UlnaRuntime* runtime, double seconds, FILE* output) 
 }  // namespace
 
 int main(int count, char** arguments) {
-  Require(count == 5 || count == 6, "usage: ulna-run BUNDLE OUTPUT THREADS SECONDS [front|back]");
-  if (count == 6) guard = strcmp(arguments[5], "front") == 0 ? Guard::kFront : Guard::kBack;
+  Require(count == 5 || count == 6, "usage: ulna-run BUNDLE OUTPUT THREADS SECONDS [front|back|odd]");
+  if (count == 6) guard = *arguments[5] == 'f' ? Guard::kFront : *arguments[5] == 'o' ? Guard::kOdd : Guard::kBack;
   const int file = open(arguments[1], O_RDONLY);
   const off_t size = lseek(file, 0, SEEK_END);
   void* const bundle = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);

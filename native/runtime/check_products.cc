@@ -50,7 +50,7 @@ void convolve(Bounds& b) {
 
 void depthwise(Bounds& b) {
   const auto* p = b.parameters<UlnaConvolve>(3);
-  if (!p) return;
+  if (!p || !b.between(p->weight_zero, -255, 255)) return;
   const bool integer = p->arithmetic == ULNA_ARITHMETIC_BYTES;
   if (!b.require(integer ? b.tier.dot_depth == 4 : p->arithmetic == ULNA_ARITHMETIC_FLOAT)) return;
   b.touch(0, integer ? kByte : kFloat | kByte, b.dense(0));

@@ -3,6 +3,8 @@
 
 #include "native/runtime/memory.h"
 
+extern "C" const char* __asan_default_options() { return "handle_sigill=1"; }
+
 namespace ulna {
 
 // Refusing more than this also exercises the paths for failed allocations.

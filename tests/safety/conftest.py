@@ -1,0 +1,1 @@
+from product.conftest import remove_compiler  # noqa: F401
