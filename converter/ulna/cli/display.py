@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ulna.text import printable, shape_text
+from ulna.text import printable, shape_text, short_name
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 Report = TypeVar("Report", bound="DataclassInstance")
 Blocks = Iterator[str | Table]
-_NAME_WIDTH = 48
 
 
 @contextmanager
@@ -64,11 +63,6 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
     return table
-
-
-def _short(name: str) -> str:
-    # Converters put a layer's own name last.
-    return name if len(name) <= _NAME_WIDTH else "..." + name[3 - _NAME_WIDTH :]
 
 
 def _size(count: int) -> str:
@@ -111,7 +105,7 @@ def summary(report: Summary) -> Blocks:
     if report.fallbacks:
         yield _table(
             [">subgraph", ">node", "left to the interpreter", "name", "reason"],
-            ((node.subgraph, node.node, node.operator, _short(node.name), node.reason) for node in report.fallbacks),
+            ((node.subgraph, node.node, node.operator, short_name(node.name), node.reason) for node in report.fallbacks),
         )
     macs = f" and {report.delegated_macs / report.macs:.1%} of {report.macs / 1e6:.1f} M MACs" if report.macs else ""
     yield f"Delegated: {report.delegated_nodes} of {report.nodes} nodes{macs}"
@@ -174,7 +168,7 @@ def _checks(checks: Sequence[OutputCheck]) -> Table:
         ["output", "measure", ">Ulna", ">XNNPACK", ">builtins", ">limit", ""],
         (
             (
-                _short(check.name),
+                short_name(check.name),
                 check.metric,
                 *map(_distance, (check.distance, check.xnnpack_distance, check.builtin_distance, check.limit)),
                 "ok" if check.passed else "FAILED",
@@ -210,7 +204,7 @@ def profile(report: Profile, top: int | None) -> Blocks:
     yield _table(
         ["layer", "operator", "kernel", ">MMACs", ">µs", ">GMAC/s", ">share"],
         (
-            (_short(step.layer), step.operator, step.kernel, *_rates(step.macs, step.microseconds, report))
+            (short_name(step.layer), step.operator, step.kernel, *_rates(step.macs, step.microseconds, report))
             for step in steps
         ),
     )

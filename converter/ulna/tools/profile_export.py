@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ulna.delegate.planner import ModelPlan
 from ulna.ir import Layer
-from ulna.text import printable, shape_text
+from ulna.text import printable, shape_text, short_name
 from ulna.tools.profile import Profile
 
 _WIDTH, _HEIGHT, _COLUMN, _ROW = 190, 20, 204, 30
@@ -16,7 +16,6 @@ _STYLE = """
 body { font: 14px system-ui, sans-serif; margin: 2em; color: #222; background: white }
 table { border-collapse: collapse } td, th { padding: 2px 10px; text-align: right; white-space: nowrap }
 td:nth-child(-n+4), th:nth-child(-n+4) { text-align: left }
-td:nth-child(2) { white-space: normal; overflow-wrap: anywhere; max-width: 36em }
 tr:nth-child(even) { background: #f4f4f4 } meter { width: 8em }
 svg text { font-size: 11px; text-anchor: middle; pointer-events: none } svg path { stroke: #888; fill: none }
 """
@@ -39,7 +38,8 @@ def to_html(report: Profile, plan: ModelPlan) -> str:
     title = _text(report.model)
     longest = max((step.microseconds for step in report.steps), default=1)
     rows = [
-        f"<tr><td>{step.partition}<td>{_text(step.layer)}<td>{_text(step.operator)}<td>{_text(step.kernel)}"
+        f'<tr><td>{step.partition}<td title="{_text(step.layer)}">{_text(short_name(step.layer))}'
+        f"<td>{_text(step.operator)}<td>{_text(step.kernel)}"
         f"<td>{step.microseconds:.1f}<td>{f'{step.gmacs_per_second:.1f}' if step.macs else ''}<td>{step.share:.1%}"
         f'<td><meter value="{step.microseconds / longest:.3f}"></meter>'
         for step in report.steps
