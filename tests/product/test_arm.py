@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import zipfile
 from pathlib import Path
@@ -13,16 +14,24 @@ from operators.cases import CASES, check_outputs, expected_outputs
 from product.support import (
     ARM_TIERS,
     CORPUS,
+    assert_close,
     assert_same_bits,
+    converted,
     needs,
     needs_arm_library,
     needs_armv7,
     needs_corpus,
     qemu,
+    quantized_network,
     real_feeds,
+    run,
     run_guest,
     saved,
+    small_network,
+    split_network,
+    stock,
 )
+from product.test_shapes_and_state import account
 from ulna.tools.bundle import make_job
 from ulna.tools.convert import convert_workload
 from ulna.tools.inspect import inspect
@@ -49,6 +58,10 @@ def run_on(core, library, jobs, folder, options, package=""):
     results, log = run_guest(command, Path(library).absolute(), jobs, folder, options, environment=environment)
     assert f"; tier {ARM_TIERS[core]}\n" in log
     return results, log
+
+
+def delegated_nodes(log):
+    return sum(map(int, re.findall(r"(\d+) of \d+ nodes of subgraph", log)))
 
 
 def check_operators(shard, emulators, folder):
@@ -124,10 +137,36 @@ def test_whole_models_from_the_wheel_converted_and_not(tmp_path, names, core):
 
     delegated = sum(inspect(path).delegated_nodes for path in paths)
     for log in (stored_log, compiled_log):
-        assert sum(map(int, re.findall(r"(\d+) of \d+ nodes of subgraph", log))) == delegated > 0, log
+        assert delegated_nodes(log) == delegated > 0, log
     for workload, inputs, outputs, others in zip(workloads, feeds, stored, compiled, strict=True):
         assert not isinstance(outputs, str) and not isinstance(others, str), (outputs, others)
         assert_same_bits(outputs, others)
         count = len(workload.outputs)
         runs = [outputs[start : start + count] for start in range(0, len(outputs), count)]
         assert [check for check in Standard(workload, inputs).check(runs) if not check.passed] == []
+
+
+@needs_rig
+@needs_armv7
+def test_converted_models_in_the_armv7_interpreter(tmp_path):
+    rig = Path(os.environ["ULNA_ARM_RIG"], "armv7").absolute()
+    libraries = ":".join(f"{rig}/root/usr/lib/arm-linux-gnueabihf/{name}" for name in ("blas", "lapack"))
+    command = [shutil.which("qemu-arm"), "-cpu", "cortex-a7", "-L", rig / "root", "-E", f"LD_LIBRARY_PATH={libraries}"]
+    environment = {"PYTHONHOME": str(rig / "root/usr"), "PYTHONPATH": str(rig / "site")}
+    networks = (small_network(), quantized_network(), split_network(), account())
+    paths = [saved(network, tmp_path, f"{number}.tflite") for number, network in enumerate(networks)]
+    jobs = [(converted(path), Workload.open(path).generate(2)) for path in paths]
+    results, log = run_guest(
+        [*command, rig / "root/usr/bin/python3.11"],
+        Path(os.environ["ULNA_ARMV7_BUILD"], "libulna.so").absolute(),
+        jobs,
+        tmp_path,
+        {"logging-severity": "info"},
+        "tflite_runtime",
+        environment,
+    )
+    assert delegated_nodes(log) == sum(inspect(path).delegated_nodes for path in paths), log
+    for (path, feeds), outputs in zip(jobs, results, strict=True):
+        assert not isinstance(outputs, str), outputs
+        reference = stock(path)
+        assert_close(outputs, [output for feed in feeds for output in run(reference, *feed)])

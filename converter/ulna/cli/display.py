@@ -105,7 +105,10 @@ def summary(report: Summary) -> Blocks:
     if report.fallbacks:
         yield _table(
             [">subgraph", ">node", "left to the interpreter", "name", "reason"],
-            ((node.subgraph, node.node, node.operator, short_name(node.name), node.reason) for node in report.fallbacks),
+            (
+                (node.subgraph, node.node, node.operator, short_name(node.name), node.reason)
+                for node in report.fallbacks
+            ),
         )
     macs = f" and {report.delegated_macs / report.macs:.1%} of {report.macs / 1e6:.1f} M MACs" if report.macs else ""
     yield f"Delegated: {report.delegated_nodes} of {report.nodes} nodes{macs}"
