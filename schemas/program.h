@@ -115,18 +115,20 @@ typedef struct UlnaTaps {
 typedef enum UlnaArithmetic {
   ULNA_ARITHMETIC_FLOAT,
   ULNA_ARITHMETIC_HALF_WEIGHTS,  // Float arithmetic on weights that are kept as float16.
-  ULNA_ARITHMETIC_BYTES,         // Dot products of four bytes.
+  ULNA_ARITHMETIC_HALF,          // All in float16, so a vector has twice the channels.
   ULNA_ARITHMETIC_PAIRS,         // Dot products of two 16-bit integers. These sums alone can be output as they are.
+  ULNA_ARITHMETIC_BYTES,         // Dot products of four bytes.
+  ULNA_ARITHMETIC_MATRICES,      // Dot products of eight bytes, for two pixels at once.
   ULNA_ARITHMETIC_COUNT
 } UlnaArithmetic;
 
 // Packed weights are panels of up to `panel_vectors` vectors of output channels. A panel starts with these rows of
-// 32-bit lanes. A row of weights follows for each lane's worth of each tap's run.
+// vectors. A row of weights follows for each lane's worth of each tap's run.
 typedef enum UlnaPanelRow {
   ULNA_PANEL_START,  // What the sum starts from.
   ULNA_PANEL_SCALE,
   ULNA_PANEL_SUM,    // Of the weights, for inputs whose zero point differs from row to row.
-  ULNA_PANEL_EXTRA,  // The bias of a scaled float output, or else the slope below zero.
+  ULNA_PANEL_EXTRA,  // What is added after scaling, or else the slope below zero.
   ULNA_PANEL_HEADER_ROWS
 } UlnaPanelRow;
 
@@ -137,9 +139,11 @@ typedef struct UlnaConvolve {
   // Each group has the step's channels and its own panels. Outputs lie `group_channels` elements apart.
   int64_t groups, group_channels, group_input_stride;
   int64_t arithmetic, panel_vectors;
-  int64_t scaled, sloped, clamped;
-  int64_t low, high, output_zero;  // Floats.
-  int64_t weight_zero;             // Depthwise only. A convolution takes it from its row terms.
+  int64_t scaled, sloped, rounded;
+  // Integer sums start from the bits of 1.5 * 2^23 and stay within 2^22 of them, so they can be read as floats.
+  int64_t offset_sums;
+  int64_t low, high;    // Floats. For bytes they bound what `narrow_steps` is given.
+  int64_t weight_zero;  // Depthwise only. A convolution takes it from its row terms.
 } UlnaConvolve;
 
 // Output channels lie along the weights' channel axis. Either they or the elements of a run are neighbours.
@@ -148,6 +152,8 @@ typedef struct UlnaPack {
   int64_t arithmetic, panel_vectors;
   int64_t input_zero, weight_zero;
   int64_t multiplier;  // A float that multiplies the scales.
+  int64_t offset_sums;
+  int64_t prescaled;  // Whether real weights and biases are multiplied by their scales, which then are one.
 } UlnaPack;
 
 typedef struct UlnaWindowSums {

@@ -4,13 +4,14 @@
 
 #include "native/isa/generic.h"
 
-#define ULNA_HAS_HALF 1
+#define ULNA_HAS_HALF_WEIGHTS 1
 #define ULNA_HAS_PAIRS 1
 #define ULNA_DOT_DEPTH 2
 
 namespace ulna::ULNA_TIER {
 
-inline constexpr TierShape kShape = {{8, 5, 3, 2}, 8};
+inline constexpr TierShape kShape = {{8, 5, 3, 2}, {8, 5, 3, 2}, 8};
+using DotByte = int8_t;
 using Table = BytewiseTable;
 
 ULNA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }

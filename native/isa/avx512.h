@@ -4,13 +4,15 @@
 
 #include "native/isa/generic.h"
 
-#define ULNA_HAS_HALF 1
+#define ULNA_HAS_HALF_WEIGHTS 1
+#define ULNA_HAS_MASKS 1
 #define ULNA_HAS_PAIRS 1
 #define ULNA_DOT_DEPTH 4
 
 namespace ulna::ULNA_TIER {
 
-inline constexpr TierShape kShape = {{10, 10, 8, 6}, 16};
+inline constexpr TierShape kShape = {{10, 10, 8, 6}, {10, 10, 8, 6}, 16};
+using DotByte = uint8_t;
 
 ULNA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 ULNA_INLINE Floats square_root(Floats x) { return _mm512_sqrt_ps(x); }

@@ -85,6 +85,29 @@ ULNA_INLINE Bytes narrow(Tag<Byte>, V a, V b, V c, V d) {
   return load<Bytes>(quarters);
 }
 
+// For a value that an instruction will overwrite. It may be loaded again where the compiler would copy a register.
+template <class V>
+ULNA_INLINE V load_afresh(Tag<V>, const void* from) {
+  return load<V>(from);
+}
+
+// Hides an offset's history from the compiler, which would otherwise step each pointer that it is added to.
+ULNA_INLINE ptrdiff_t opaque(ptrdiff_t offset) {
+  __asm__("" : "+r"(offset));
+  return offset;
+}
+
+// Between each lane's four bytes side by side and the order that `dot` takes them in.
+template <class V>
+ULNA_INLINE V in_dot_order(V lanes) {
+  return lanes;
+}
+
+template <class V>
+ULNA_INLINE V in_lane_order(V lanes) {
+  return lanes;
+}
+
 // Copies fewer than 2 * kLargest bytes without a call.
 template <int kLargest>
 ULNA_INLINE void copy_few(char* to, const char* from, size_t size) {

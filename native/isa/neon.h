@@ -1,15 +1,22 @@
-// AArch64. With the dot-product extension bytes are multiplied by SDOT; without it, as floats.
+// AArch64. The tiers differ in how they multiply bytes, and from dotprod on they have half-precision arithmetic.
 #pragma once
 #include <arm_neon.h>
 
 #include "native/isa/generic.h"
 
-#define ULNA_HAS_HALF 1
 #define ULNA_MULTIPLIES_BY_LANE 1
+#define ULNA_DOT_DEPTH 4
 
 namespace ulna::ULNA_TIER {
 
-inline constexpr TierShape kShape = {{12, 8, 6, 5}, 16};
+#if defined(ULNA_TIER_NEON_BUILD)
+inline constexpr TierShape kShape = {{12, 8, 6, 5}, {8, 6, 5, 4}, 16};
+#elif defined(ULNA_TIER_DOTPROD_BUILD)
+inline constexpr TierShape kShape = {{12, 8, 6, 5}, {12, 8, 6, 5}, 16};
+#else
+inline constexpr TierShape kShape = {{12, 8, 6, 5}, {12, 8, 8, 6}, 16};
+#endif
+using DotByte = int8_t;
 
 ULNA_INLINE Floats min(Floats a, Floats b) { return vminq_f32(a, b); }
 ULNA_INLINE Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
@@ -34,6 +41,38 @@ ULNA_INLINE Bytes narrow(Tag<Byte>, Ints a, Ints b, Ints c, Ints d) {
   return as<Bytes>(vqmovun_high_s16(vqmovun_s16(ab), cd));
 }
 
+// Conversions to and from float run at a quarter of the rate of a multiplication. With 1.5 * 2^23 added, a float has
+// its nearest integer in its low bits. That must fit 16.
+ULNA_INLINE Bytes narrow_steps(Floats a, Floats b, Floats c, Floats d) {
+  const int16x8_t ab = vuzp1q_s16(as<int16x8_t>(a), as<int16x8_t>(b));
+  const int16x8_t cd = vuzp1q_s16(as<int16x8_t>(c), as<int16x8_t>(d));
+  return as<Bytes>(vqmovn_high_s16(vqmovn_s16(ab), cd));
+}
+
+// Copying a register takes a vector unit's turn, and loading does not.
+template <class V>
+  requires(sizeof(V) == kVectorBytes)
+ULNA_INLINE V load_afresh(Tag<V>, const void* from) {
+  typedef uint32_t Unaligned __attribute__((vector_size(kVectorBytes), aligned(1)));
+  return as<V>(Words(*static_cast<const volatile Unaligned*>(from)));
+}
+
+// The first kCount lanes. Hiding them keeps a multiplication by lane from becoming a broadcast.
+template <class V, class Lane, int kCount>
+ULNA_INLINE V load_lanes(const void* from) {
+  constexpr int kBytes = kCount * sizeof(Lane);
+  if constexpr (kBytes == kVectorBytes) {
+    return load<V>(from);
+  } else {
+    V lanes;
+    if constexpr (kBytes == 8) lanes = as<V>(Vector<double, 2>{load<double>(from)});
+    if constexpr (kBytes == 4) lanes = as<V>(Floats{load<float>(from)});
+    if constexpr (kBytes == 2) lanes = V{load<Lane>(from)};
+    __asm__("" : "+w"(lanes));
+    return lanes;
+  }
+}
+
 struct Table {
   uint8x16x4_t quarters[4];
   explicit Table(const void* table) {
@@ -48,8 +87,53 @@ struct Table {
   }
 };
 
-#if !defined(ULNA_TIER_NEON_BUILD)
-#define ULNA_DOT_DEPTH 4
+#if defined(ULNA_TIER_NEON_BUILD)
+// Without SDOT, two products are summed in 16 bits before they are widened, so no weight may be -128. The first two
+// bytes of each lane lie in the vector's low half, and the last two in its high half.
+ULNA_INLINE Words in_dot_order(Words lanes) {
+  return as<Words>(__builtin_shufflevector(as<Shorts>(lanes), Shorts{}, 0, 2, 4, 6, 1, 3, 5, 7));
+}
+
+ULNA_INLINE Words in_lane_order(Words lanes) {
+  return as<Words>(__builtin_shufflevector(as<Shorts>(lanes), Shorts{}, 0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+ULNA_INLINE Ints dot_halves(Ints sum, int8x16_t low, int8x16_t high, Ints weights) {
+  const int8x16_t bytes = as<int8x16_t>(weights);
+  return vpadalq_s16(sum, vmlal_high_s8(vmull_s8(vget_low_s8(low), vget_low_s8(bytes)), high, bytes));
+}
+
+ULNA_INLINE Ints dot(Ints sum, Ints input, Ints weights) {
+  return dot_halves(sum, as<int8x16_t>(input), as<int8x16_t>(input), weights);
+}
+
+template <int kLane>
+ULNA_INLINE Ints multiply_add_lane(Ints sum, Ints inputs, Ints weights) {
+  const int16x8_t pairs = as<int16x8_t>(inputs);
+  const int16x8_t low = vdupq_laneq_s16(pairs, 2 * kLane), high = vdupq_laneq_s16(pairs, 2 * kLane + 1);
+  return dot_halves(sum, as<int8x16_t>(low), as<int8x16_t>(high), weights);
+}
+#else
+#define ULNA_HAS_HALF_ARITHMETIC 1
+using HalfFloats = Vector<_Float16, 8>;
+
+ULNA_INLINE HalfFloats min(HalfFloats a, HalfFloats b) {
+  return as<HalfFloats>(vminq_f16(as<float16x8_t>(a), as<float16x8_t>(b)));
+}
+
+ULNA_INLINE HalfFloats max(HalfFloats a, HalfFloats b) {
+  return as<HalfFloats>(vmaxq_f16(as<float16x8_t>(a), as<float16x8_t>(b)));
+}
+
+ULNA_INLINE HalfFloats multiply_add(HalfFloats a, HalfFloats b, HalfFloats c) {
+  return as<HalfFloats>(vfmaq_f16(as<float16x8_t>(c), as<float16x8_t>(a), as<float16x8_t>(b)));
+}
+
+template <int kLane>
+ULNA_INLINE HalfFloats multiply_add_lane(HalfFloats sum, HalfFloats inputs, HalfFloats weights) {
+  return as<HalfFloats>(
+      vfmaq_laneq_f16(as<float16x8_t>(sum), as<float16x8_t>(weights), as<float16x8_t>(inputs), kLane));
+}
 
 ULNA_INLINE Ints dot(Ints sum, Ints input, Ints weights) {
   return vdotq_s32(sum, as<int8x16_t>(input), as<int8x16_t>(weights));
@@ -59,15 +143,33 @@ template <int kLane>
 ULNA_INLINE Ints multiply_add_lane(Ints sum, Ints inputs, Ints weights) {
   return vdotq_laneq_s32(sum, as<int8x16_t>(weights), as<int8x16_t>(inputs), kLane);
 }
+#endif
 
-// Lane i of the results, taken in order, holds byte i of a, b, c and d.
-ULNA_INLINE void interleave(Bytes a, Bytes b, Bytes c, Bytes d, Ints* out) {
-  const uint8x16x2_t ac = vzipq_u8(a, c), bd = vzipq_u8(b, d);
-  unroll<2>([&](auto half) ULNA_LAMBDA {
-    out[2 * half] = as<Ints>(vzip1q_u8(ac.val[half], bd.val[half]));
-    out[2 * half + 1] = as<Ints>(vzip2q_u8(ac.val[half], bd.val[half]));
-  });
+#if defined(ULNA_TIER_I8MM_BUILD)
+#define ULNA_HAS_MATRICES 1
+// Two rows of eight bytes times two more.
+ULNA_INLINE Ints matrix_product(Ints sums, Ints inputs, Ints weights) {
+  return vmmlaq_s32(sums, as<int8x16_t>(inputs), as<int8x16_t>(weights));
+}
+
+ULNA_INLINE void transpose_halves(Ints& a, Ints& b) {
+  const int64x2_t first = as<int64x2_t>(a), second = as<int64x2_t>(b);
+  a = as<Ints>(vzip1q_s64(first, second)), b = as<Ints>(vzip2q_s64(first, second));
 }
 #endif
+
+// Lane i of the results, taken in order, holds byte i of a, b, c and d, as `dot` takes them.
+ULNA_INLINE void interleave(Bytes a, Bytes b, Bytes c, Bytes d, Ints* out) {
+  const uint8x16x2_t ab = vzipq_u8(a, b), cd = vzipq_u8(c, d);
+  unroll<2>([&](auto half) ULNA_LAMBDA {
+#if defined(ULNA_TIER_NEON_BUILD)
+    vst2q_u64(reinterpret_cast<uint64_t*>(out + 2 * half),
+              (uint64x2x2_t{as<uint64x2_t>(ab.val[half]), as<uint64x2_t>(cd.val[half])}));
+#else
+    vst2q_u16(reinterpret_cast<uint16_t*>(out + 2 * half),
+              (uint16x8x2_t{as<uint16x8_t>(ab.val[half]), as<uint16x8_t>(cd.val[half])}));
+#endif
+  });
+}
 
 }  // namespace ulna::ULNA_TIER

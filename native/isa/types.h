@@ -78,9 +78,9 @@ ULNA_INLINE V splat(T value) {
   return static_cast<__typeof__(V{}[0])>(value) - V{};
 }
 
-// The tallest tile of a matrix product for each width in vectors, and how its integers are multiplied.
 struct TierShape {
-  int tile_height[4];
+  // The tallest tile of a matrix product for each width in vectors.
+  int tile_height[4], integer_tile_height[4];
   int chain_vectors;  // What an elementwise chain keeps in registers.
 };
 

@@ -23,6 +23,17 @@ ULNA_INLINE V load_first(const void* from, size_t size) {
 }
 
 template <class V>
+ULNA_INLINE V load_afresh(const void* from) {
+  return load_afresh(Tag<V>{}, from);
+}
+
+// Rounds and saturates to DotByte. A tier may want a constant added first, which the compiler's Target knows.
+template <class V>
+ULNA_INLINE Bytes narrow_steps(V a, V b, V c, V d) {
+  return narrow(Tag<DotByte>{}, round_to_int(a), round_to_int(b), round_to_int(c), round_to_int(d));
+}
+
+template <class V>
 ULNA_INLINE V clamp(V x, V low, V high) {
   return min(high, max(low, x));
 }

@@ -73,8 +73,7 @@ inline constexpr int kMaxDepthwiseTaps = 8, kMaxDepthwiseSpan = 40;
 
 struct Tier {
   int lanes;
-  int dot_depth;  // Integers in a 32-bit lane, or zero where the tier multiplies them as floats.
-  bool has_half, has_pairs;
+  bool has[ULNA_ARITHMETIC_COUNT];
   Kernel* kernels[ULNA_KERNEL_COUNT];
 };
 

@@ -9,8 +9,20 @@
 #ifndef ULNA_HAS_PAIRS
 #define ULNA_HAS_PAIRS 0
 #endif
-#ifndef ULNA_HAS_HALF
-#define ULNA_HAS_HALF 0
+#ifndef ULNA_HAS_MASKS
+#define ULNA_HAS_MASKS 0
+#endif
+#ifndef ULNA_HAS_MATRICES
+#define ULNA_HAS_MATRICES 0
+#endif
+#ifndef ULNA_MULTIPLIES_BY_LANE
+#define ULNA_MULTIPLIES_BY_LANE 0
+#endif
+#ifndef ULNA_HAS_HALF_ARITHMETIC
+#define ULNA_HAS_HALF_ARITHMETIC 0
+#endif
+#ifndef ULNA_HAS_HALF_WEIGHTS
+#define ULNA_HAS_HALF_WEIGHTS 0
 #endif
 
 namespace ulna::ULNA_TIER {

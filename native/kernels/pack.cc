@@ -1,5 +1,5 @@
 // Lays weights out in the panels that program.h describes. Each row of the call packs one matrix.
-#include "native/kernels/accumulate.h"
+#include "native/kernels/arithmetic.h"
 
 namespace ulna::ULNA_TIER {
 namespace {
@@ -57,25 +57,62 @@ Vector<T> per_channel(const Operand& operand, ptrdiff_t row, ptrdiff_t channel, 
   return operand.channel ? values : splat<Vector<T>>(values[0]);
 }
 
+// Sizes in a panel, for kLanes channels. A vector of halves is packed as two of these.
+struct Format {
+  ptrdiff_t header_bytes, row_bytes, rows_per_tap;
+  bool halves, matrices;
+
+  Format(const UlnaPack& p, int depth)
+      : halves(p.arithmetic == ULNA_ARITHMETIC_HALF), matrices(p.arithmetic == ULNA_ARITHMETIC_MATRICES) {
+    header_bytes = halves ? kVectorBytes / 2 : kVectorBytes;
+    row_bytes = p.arithmetic == ULNA_ARITHMETIC_HALF_WEIGHTS ? kVectorBytes / 2 : header_bytes;
+    rows_per_tap = matrices ? (p.run + 7) / 8 * 2 : (p.run + depth - 1) / depth;
+  }
+};
+
+template <class V>
+ULNA_INLINE void store_in(ptrdiff_t bytes, char* to, V lanes) {
+#if ULNA_HAS_HALF_WEIGHTS || ULNA_HAS_HALF_ARITHMETIC
+  if constexpr (kSame<V, Floats>) {
+    if (bytes < kVectorBytes) return store(to, to_half(lanes));
+  }
+#endif
+  static_cast<void>(bytes);
+  store(to, lanes);
+}
+
+// Moves the start of offset sums into the term that follows scaling. What that loses in rounding goes back.
+ULNA_INLINE void offset(Words& start, Floats scales, Floats& shift) {
+  using Doubles = Vector<double>;
+  const auto widened = [](auto x) { return __builtin_convertvector(x, Doubles); };
+  const Doubles exact = widened(shift) + (widened(as<Ints>(start)) - 0x1.8p23) * widened(scales);
+  shift = __builtin_convertvector(exact, Floats);
+  const Floats lost = __builtin_convertvector(exact - widened(shift), Floats) / max(splat<Floats>(0x1p-20f), scales);
+  start = as<Words>(clamp(lost, splat<Floats>(-0x1p19f), splat<Floats>(0x1p19f)) + 0x1.8p23f);
+}
+
 // Packs `channels` channels into one vector's place in a panel that is `width` vectors wide.
 template <class Arithmetic, class Stored>
-void pack_vector(const Call& call, ptrdiff_t row, ptrdiff_t channel, ptrdiff_t channels, char* panel, ptrdiff_t width,
-                 ptrdiff_t place) {
+void pack_vector(const Call& call, const Format format, ptrdiff_t row, ptrdiff_t channel, ptrdiff_t channels,
+                 char* panel, ptrdiff_t width, ptrdiff_t place) {
   using Sum = typename Arithmetic::Sum;
   constexpr int kDepth = Arithmetic::kDepth;
   const UlnaPack p = call.as<UlnaPack>();
   const Operand weights = call.operands[1];
   const Source<Arithmetic, Stored> source = {static_cast<int32_t>(p.weight_zero)};
-  char* to = panel + width * ULNA_PANEL_HEADER_ROWS * kVectorBytes + place * Arithmetic::kWeightBytes;
+  const Floats scales = per_channel<float>(call.operands[3], row, channel, channels, 1) * float_of(p.multiplier);
+  const Floats factor = p.prescaled ? scales : splat<Floats>(1);
+  char* const first_row = panel + width * ULNA_PANEL_HEADER_ROWS * format.header_bytes + place * format.row_bytes;
+  const ptrdiff_t row_stride = width * format.row_bytes;
+  char* to = first_row;
   Sum total = {};
   const auto emit = [&](Sum lanes) ULNA_LAMBDA {
+    if constexpr (kDepth == 1) lanes *= factor;
+    if constexpr (kDepth == 4) lanes = as<Sum>(in_dot_order(as<Words>(lanes)));
     if constexpr (kDepth > 1)
       total = Arithmetic::accumulate(total, splat<Sum>(kDepth == 4 ? 0x01010101 : 0x10001), lanes);
-    if constexpr (Arithmetic::kWeightBytes == kVectorBytes) store(to, lanes);
-#if ULNA_HAS_HALF
-    if constexpr (Arithmetic::kWeightBytes != kVectorBytes) store(to, to_half(lanes));
-#endif
-    to += width * Arithmetic::kWeightBytes;
+    store_in(format.row_bytes, to, lanes);
+    to += row_stride;
   };
   for (ptrdiff_t tap = 0; tap < p.taps; tap++) {
     const char* const from = weights.at(row, 0) + channel * weights.channel + tap * p.tap_stride;
@@ -83,49 +120,62 @@ void pack_vector(const Call& call, ptrdiff_t row, ptrdiff_t channel, ptrdiff_t c
       for (ptrdiff_t k = 0; k < p.run; k += kDepth) {
         emit(source.across_channels(from + k * p.element_stride, p.element_stride, p.run - k, channels));
       }
-      continue;
+    } else {
+      in_vectors<kLanes * kDepth>(p.run, [&](ptrdiff_t k, ptrdiff_t count) ULNA_LAMBDA {
+        Sum square[kLanes];
+        unroll<kLanes>([&](auto i) ULNA_LAMBDA {
+          square[i] =
+              source.along_run(from + min<ptrdiff_t>(i, channels - 1) * weights.channel + k * sizeof(Stored), count);
+        });
+        transpose(square);
+        unroll<kLanes>([&](auto i) ULNA_LAMBDA {
+          if (i * kDepth < count) emit(square[i]);
+        });
+      });
     }
-    in_vectors<kLanes * kDepth>(p.run, [&](ptrdiff_t k, ptrdiff_t count) ULNA_LAMBDA {
-      Sum square[kLanes];
-      unroll<kLanes>([&](auto i) ULNA_LAMBDA {
-        square[i] =
-            source.along_run(from + min<ptrdiff_t>(i, channels - 1) * weights.channel + k * sizeof(Stored), count);
-      });
-      transpose(square);
-      unroll<kLanes>([&](auto i) ULNA_LAMBDA {
-        if (i * kDepth < count) emit(square[i]);
-      });
-    });
+    if (kDepth == 4 && (p.run + 3) / 4 < format.rows_per_tap) emit(Sum{});
+  }
+  // A channel's eight bytes lie together: the first two channels' in one row, and the last two's in the next.
+  for (char* pair = first_row; kDepth == 4 && format.matrices && pair != to; pair += 2 * row_stride) {
+    const Words first = load<Words>(pair), second = load<Words>(pair + row_stride);
+    store(pair, zip<0>(first, second, Count<kLanes>{})),
+        store(pair + row_stride, zip<1>(first, second, Count<kLanes>{}));
   }
 
   const auto set = [&](UlnaPanelRow header, auto lanes) {
-    store(panel + (header * width + place) * kVectorBytes, lanes);
+    store_in(format.header_bytes, panel + (header * width + place) * format.header_bytes, lanes);
   };
+  Floats extra = per_channel<float>(call.operands[4], row, channel, channels, 0);
   if constexpr (kDepth == 1) {
-    set(ULNA_PANEL_START, per_channel<float>(call.operands[2], row, channel, channels, 0));
+    set(ULNA_PANEL_START, per_channel<float>(call.operands[2], row, channel, channels, 0) * factor);
   } else {
     const uint32_t zero_left = kDepth == 4 ? source.zero - source.kByteShift : 0;
     const Words sum = as<Words>(total) - zero_left * static_cast<uint32_t>(p.taps * p.run);
     const Words bias = as<Words>(per_channel<int32_t>(call.operands[2], row, channel, channels, 0));
-    set(ULNA_PANEL_START, bias - sum * static_cast<uint32_t>(p.input_zero));
+    Words start = bias - sum * static_cast<uint32_t>(p.input_zero);
+    if (p.offset_sums) offset(start, scales, extra);
+    set(ULNA_PANEL_START, start);
     set(ULNA_PANEL_SUM, sum);
   }
-  set(ULNA_PANEL_SCALE, per_channel<float>(call.operands[3], row, channel, channels, 1) * float_of(p.multiplier));
-  set(ULNA_PANEL_EXTRA, per_channel<float>(call.operands[4], row, channel, channels, 0));
+  set(ULNA_PANEL_SCALE, p.prescaled ? splat<Floats>(1) : scales);
+  set(ULNA_PANEL_EXTRA, extra);
 }
 
 template <class Arithmetic, class Stored>
 void pack_panels(const Call& call) {
   const UlnaPack& p = call.as<UlnaPack>();
-  const ptrdiff_t lanes_per_run = (p.run + Arithmetic::kDepth - 1) / Arithmetic::kDepth;
-  const ptrdiff_t vector_bytes = packed_bytes_per_vector<Arithmetic>(p.taps * lanes_per_run);
-  const ptrdiff_t vectors = (call.channels + kLanes - 1) / kLanes;
+  const Format format(p, Arithmetic::kDepth);
+  const ptrdiff_t vector_bytes =
+      ULNA_PANEL_HEADER_ROWS * format.header_bytes + p.taps * format.rows_per_tap * format.row_bytes;
+  const ptrdiff_t parts = format.halves ? 2 : 1, panel_vectors = p.panel_vectors * parts;
+  const ptrdiff_t vectors = (call.channels + parts * kLanes - 1) / (parts * kLanes) * parts;
   for (ptrdiff_t row = 0; row < call.rows; row++) {
     for (ptrdiff_t v = 0; v < vectors; v++) {
-      const ptrdiff_t place = v % p.panel_vectors, first = v - place;
-      pack_vector<Arithmetic, Stored>(call, row, v * kLanes, min<ptrdiff_t>(kLanes, call.channels - v * kLanes),
+      // A vector's second half may lie beyond the channels. It repeats the last.
+      const ptrdiff_t place = v % panel_vectors, first = v - place, channel = min(v * kLanes, call.channels - 1);
+      pack_vector<Arithmetic, Stored>(call, format, row, channel, min<ptrdiff_t>(kLanes, call.channels - channel),
                                       call.operands[0].at(row, 0) + first * vector_bytes,
-                                      min<ptrdiff_t>(p.panel_vectors, vectors - first), place);
+                                      min(panel_vectors, vectors - first), place);
     }
   }
 }
@@ -133,14 +183,20 @@ void pack_panels(const Call& call) {
 }  // namespace
 
 UlnaStatus pack(const Call& call) {
-  with_arithmetic(call.as<UlnaPack>().arithmetic, [&](auto arithmetic) {
+  // The narrower formats are made from the lanes of the plain ones.
+  int64_t plain = call.as<UlnaPack>().arithmetic;
+  if (plain == ULNA_ARITHMETIC_MATRICES) plain = ULNA_ARITHMETIC_BYTES;
+  if (plain == ULNA_ARITHMETIC_HALF || plain == ULNA_ARITHMETIC_HALF_WEIGHTS) plain = ULNA_ARITHMETIC_FLOAT;
+  with_arithmetic(plain, [&](auto arithmetic) {
     with_type(call.operands[1].type, [&](auto stored) {
       using Arithmetic = typename decltype(arithmetic)::Type;
       using Stored = typename decltype(stored)::Type;
       constexpr bool kFloating = kSame<Stored, float> || kSame<Stored, Half>;
       constexpr int kDepth = Arithmetic::kDepth;
-      if constexpr (sizeof(Stored) == 1 || (kFloating && kDepth == 1) || (kSame<Stored, int16_t> && kDepth == 2))
+      if constexpr (kDepth > 1 ? sizeof(Stored) == 1 || (kSame<Stored, int16_t> && kDepth == 2)
+                               : kSame<Arithmetic, FloatArithmetic<float>> && (sizeof(Stored) == 1 || kFloating)) {
         pack_panels<Arithmetic, Stored>(call);
+      }
     });
   });
   return ULNA_OK;

@@ -2,11 +2,20 @@
 // for each point of a tile. The points are 0, 1, -1 and infinity, and for the larger tile 2 and -2 as well.
 //
 // Bytes take the same way exactly. Their filters are scaled to whole numbers, by 4 or 576, and the sums may wrap: the
-// result is right modulo 2^32, and the compiler has made sure that this is enough to tell it.
+// result is right modulo 2^32, and the compiler has made sure that this is enough to tell it. Tiers that cannot
+// multiply 16-bit pairs take bytes through floats.
 #include "native/kernels/kernels.h"
 
 namespace ulna::ULNA_TIER {
 namespace {
+
+#if ULNA_HAS_PAIRS
+using Widened = int16_t;
+using SumsOfBytes = Words;
+#else
+using Widened = float;
+using SumsOfBytes = Floats;
+#endif
 
 template <int kFactor, class V>
 ULNA_INLINE V plus(V a, V b) {
@@ -71,7 +80,12 @@ void transform_input(const Call& call) {
       char* to = points.at(row, column) + c * sizeof(T);
       const auto read = [&](int y, int x) ULNA_LAMBDA {
         const char* const pixel = from + y * p.pixel_row + x * p.pixel_column;
-        const V values = __builtin_convertvector(load_first<Vector<Stored, kWidth>>(pixel, count * sizeof(Stored)), V);
+        V values;
+        if constexpr (kSame<T, float>) {
+          values = load_as<T, Stored>(pixel, count);
+        } else {
+          values = __builtin_convertvector(load_first<Vector<Stored, kWidth>>(pixel, count * sizeof(Stored)), V);
+        }
         return kSame<Stored, uint8_t> ? values - 128 : values;
       };
       const auto write = [&](int, const V(&results)[kTile + 2]) ULNA_LAMBDA {
@@ -84,54 +98,63 @@ void transform_input(const Call& call) {
 }
 
 template <int kTile>
-ULNA_INLINE Ints unscaled(Words sum) {
+ULNA_INLINE Floats true_sum(Words scaled, Words start) {
   constexpr uint32_t kInverseOfNine = 0x38e38e39;
-  return kTile == 2 ? as<Ints>(sum) >> 2 : as<Ints>(sum * kInverseOfNine) >> 6;
+  const Ints sum = kTile == 2 ? as<Ints>(scaled) >> 2 : as<Ints>(scaled * kInverseOfNine) >> 6;
+  return to_floats(as<Ints>(as<Words>(sum) + start));
 }
 
-template <int kTile, class V>
+template <int kTile>
+ULNA_INLINE Floats true_sum(Floats sum, Floats start) {
+  return sum + start;
+}
+
+template <class V>
+struct RealOf : Tag<V> {};
+template <>
+struct RealOf<Words> : Tag<Floats> {};
+
+template <int kTile, class V, bool kToBytes>
 void transform_output(const Call& call) {
+  using Real = typename RealOf<V>::Type;
+  constexpr int kElement = sizeof(V{}[0]);
   const UlnaWinograd p = call.as<UlnaWinograd>();
   const Operand output = call.operands[0], points = call.operands[1], residual = call.operands[3];
   const char *const bias = call.operands[2].data, *const factors = call.operands[4].data;
-  const Floats low = splat<Floats>(float_of(p.low)), high = splat<Floats>(float_of(p.high));
+  const Real low = splat<Real>(float_of(p.low)), high = splat<Real>(float_of(p.high));
   const Floats zero = splat<Floats>(float_of(p.output_zero));
+  const Bytes flip = splat<Bytes>((output.type == ULNA_TYPE_INT8) == kSame<DotByte, int8_t> ? 0 : 128);
   each_pixel(call, [&](ptrdiff_t row, ptrdiff_t column) {
     const ptrdiff_t height = p.height - (call.first_row + row) * kTile, width = p.width - column * kTile;
-    in_vectors(call.channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
-      const char* from = points.at(row, column) + 4 * c - p.point_stride;
-      const V start = bias ? load_first<V>(bias + 4 * c, 4 * count) : V{};
-      const Floats factor = factors ? load_as<float, float>(factors + 4 * c, count) : Floats{};
+    in_vectors<kVectorBytes / kElement>(call.channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
+      const auto read = [&](const char* from)
+                            ULNA_LAMBDA { return load_first<V>(from + kElement * c, kElement * count); };
+      const char* from = points.at(row, column) - p.point_stride;
+      const V start = bias ? read(bias) : V{};
+      const Real factor = as<Real>(factors ? read(factors) : V{});
       const auto write = [&](int y, const V(&sums)[kTile]) ULNA_LAMBDA {
         if (y >= height) return;
         char* const to = output.at(row, column) + y * p.pixel_row + c * output.channel;
-        if constexpr (kSame<V, Floats>) {
+        if constexpr (!kToBytes) {
           unroll<kTile>([&](auto x) ULNA_LAMBDA {
             if (x >= width) return;
-            Floats value = sums[x] + start;
-            if (residual.data) {
-              const ptrdiff_t within = y * p.residual_row + x * p.residual_column + 4 * c;
-              value += load_as<float, float>(residual.at(row, column) + within, count);
-            }
-            if (factors) value = value < 0.0f ? value * factor : value;
-            store_first(to + x * p.pixel_column, clamp(value, low, high), 4 * count);
+            V value = sums[x] + start;
+            if (residual.data) value += read(residual.at(row, column) + y * p.residual_row + x * p.residual_column);
+            if (factors) value = value < 0 ? value * factor : value;
+            store_first(to + x * p.pixel_column, clamp(value, low, high), kElement * count);
           });
         } else {
           const auto steps = [&](int x) ULNA_LAMBDA {
-            const Floats sum = to_floats(as<Ints>(as<Words>(unscaled<kTile>(sums[x % kTile])) + start));
-            return round_to_int(clamp(multiply_add(sum, factor, zero), low, high));
+            return clamp(multiply_add(true_sum<kTile>(sums[x % kTile], start), factor, zero), low, high);
           };
-          const Ints a = steps(0), b = steps(1), d = steps(2), e = steps(3);
-          const bool is_signed = output.type == ULNA_TYPE_INT8;
-          const Bytes bytes = is_signed ? narrow(Tag<int8_t>{}, a, b, d, e) : narrow(Tag<uint8_t>{}, a, b, d, e);
+          const Bytes bytes = narrow_steps(steps(0), steps(1), steps(2), steps(3)) ^ flip;
           unroll<kTile>([&](auto x) ULNA_LAMBDA {
             if (x < width) store_first(to + x * p.pixel_column, slice<x * kLanes, kLanes>(bytes), count);
           });
         }
       };
-      both_ways<kTile + 2, kTile>(
-          [](auto& in, auto& out) ULNA_LAMBDA { gather(in, out); },
-          [&](int, int) ULNA_LAMBDA { return load_first<V>(from += p.point_stride, 4 * count); }, write);
+      both_ways<kTile + 2, kTile>([](auto& in, auto& out) ULNA_LAMBDA { gather(in, out); },
+                                  [&](int, int) ULNA_LAMBDA { return read(from += p.point_stride); }, write);
     });
   });
 }
@@ -148,17 +171,22 @@ UlnaStatus winograd_input(const Call& call) {
   return with_tile(call, [&](auto tile) {
     const UlnaType type = call.operands[1].type;
     if (type == ULNA_TYPE_FLOAT32) transform_input<tile, float, float>(call);
-    if constexpr (ULNA_HAS_PAIRS) {
-      if (type == ULNA_TYPE_INT8) transform_input<tile, int8_t, int16_t>(call);
-      if (type == ULNA_TYPE_UINT8) transform_input<tile, uint8_t, int16_t>(call);
-    }
+    if (type == ULNA_TYPE_INT8) transform_input<tile, int8_t, Widened>(call);
+    if (type == ULNA_TYPE_UINT8) transform_input<tile, uint8_t, Widened>(call);
+#if ULNA_HAS_HALF_ARITHMETIC
+    if (type == ULNA_TYPE_FLOAT16) transform_input<tile, _Float16, _Float16>(call);
+#endif
   });
 }
 
 UlnaStatus winograd_output(const Call& call) {
   return with_tile(call, [&](auto tile) {
-    if (call.operands[1].type == ULNA_TYPE_FLOAT32) return transform_output<tile, Floats>(call);
-    if constexpr (ULNA_HAS_PAIRS) transform_output<tile, Words>(call);
+    const UlnaType type = call.operands[0].type;
+    if (type == ULNA_TYPE_FLOAT32) transform_output<tile, Floats, false>(call);
+    if (kTypeBytes[type] == 1) transform_output<tile, SumsOfBytes, true>(call);
+#if ULNA_HAS_HALF_ARITHMETIC
+    if (type == ULNA_TYPE_FLOAT16) transform_output<tile, HalfFloats, false>(call);
+#endif
   });
 }
 

@@ -38,8 +38,8 @@ UlnaTier detect() {
                     has(c, bit_AVX512VNNI | bit_AVX512VBMI);
   return wide ? ULNA_TIER_AVX512 : ULNA_TIER_AVX2;
 #elif defined(__aarch64__)
-  constexpr unsigned long kDotProduct = 1 << 20, kInt8MatrixMultiply = 1 << 13;
-  if (!has(getauxval(AT_HWCAP), kDotProduct)) return ULNA_TIER_NEON;
+  constexpr unsigned long kHalves = 3 << 9, kDotProduct = 1 << 20, kInt8MatrixMultiply = 1 << 13;
+  if (!has(getauxval(AT_HWCAP), kHalves | kDotProduct)) return ULNA_TIER_NEON;
   return has(getauxval(AT_HWCAP2), kInt8MatrixMultiply) ? ULNA_TIER_I8MM : ULNA_TIER_DOTPROD;
 #else
   return ULNA_TIER_PORTABLE;

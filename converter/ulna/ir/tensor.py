@@ -88,6 +88,11 @@ class Tensor:
     producer: Layer | None = field(default=None, repr=False)
     consumers: list[Layer] = field(default_factory=list, repr=False)
     values_were_read: bool = field(default=False, repr=False)
+    # The shape that it was read or made with, which inference leaves alone.
+    first_shape: Shape = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.first_shape = self.shape
 
     @classmethod
     def constant(cls, values: npt.ArrayLike, quantization: Quantization | None = None, name: str = "") -> Tensor:

@@ -40,6 +40,7 @@ class Context(Builder):
         self._destinations: dict[Tensor, View] = {}
         self._paddings: dict[Tensor, Padding] = {}
         self._padded: dict[Tensor, View] = {}
+        self._storages: dict[Tensor, Storage] = {}
         self._converted: dict[tuple[Tensor, Storage], View] = {}
         # Resource variables, by the hash of their name.
         self.variables: dict[int, Buffer] = {}
@@ -84,8 +85,19 @@ class Context(Builder):
     def is_placed(self, tensor: Tensor) -> bool:
         return tensor in self._places or tensor in self._destinations or tensor in self._paddings
 
+    def is_in_halves(self, layer: Layer) -> bool:
+        return False
+
+    def wish_storage(self, tensor: Tensor, storage: Storage) -> None:
+        if self.graph.sole_consumer(tensor):
+            self._storages[tensor] = storage
+
     def storage(self, tensor: Tensor) -> Storage:
         """How a tensor is best kept inside the program."""
+        return self._storages.get(tensor) or self.own_storage(tensor)
+
+    def own_storage(self, tensor: Tensor) -> Storage:
+        """The same, without widening it."""
         storage, byte_type = Storage.of(tensor), self.target.byte_type
         return storage.retyped(byte_type) if byte_type and storage.scale and storage.dtype in BYTES else storage
 

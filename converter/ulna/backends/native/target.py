@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ulna.ir import DType
 
@@ -17,13 +17,23 @@ class Target:
     tile_height: int
     # What the integer dot product takes as input. Without one, integers are multiplied as floats.
     dot_type: DType | None = None
-    has_half: bool = True
-    # Whether it has a dot product of 16-bit pairs.
+    # Cycles for a dot product of one vector. A multiplication of floats takes half a cycle.
+    dot_cycles: float = 0.5
+    # Whether the dot product is exact for a weight of -128.
+    dots_lowest: bool = True
+    has_half_weights: bool = False
+    # Whether it has a dot product of 16-bit pairs, and one of 8 bytes for two pixels.
     has_pairs: bool = False
+    has_matrices: bool = False
+    # What `narrow_steps` wants added to a float. If that is not zero, it wraps values beyond 16 bits.
+    rounder: float = 0.0
     # Whether a vector of bytes is looked up in a few instructions.
     has_table: bool = True
     # The second-level cache that one core of the tier can count on.
     cache_bytes: int = 256 << 10
+    # Whether it has half-precision arithmetic, and whether the user has asked for that.
+    has_halves: bool = False
+    in_halves: bool = False
 
     @property
     def dot_depth(self) -> int:
@@ -38,14 +48,27 @@ class Target:
         return -(-channels // self.lanes)
 
 
+_ARM = Target("dotprod", 4, 4, 5, DType.INT8, rounder=1.5 * 2**23, has_halves=True)
+_X86 = Target("avx512", 16, 4, 6, DType.UINT8, has_half_weights=True, has_pairs=True, cache_bytes=1 << 20)
 TARGETS = {
     target.name: target
     for target in (
-        Target("portable", 4, 2, 4, has_half=False, has_table=False),
-        Target("neon", 4, 4, 5),
-        Target("dotprod", 4, 4, 5, DType.INT8),
-        Target("i8mm", 4, 4, 5, DType.INT8),
-        Target("avx2", 8, 2, 5, DType.INT16, has_pairs=True, has_table=False, cache_bytes=512 << 10),
-        Target("avx512", 16, 4, 6, DType.UINT8, has_pairs=True, cache_bytes=1 << 20),
+        Target("portable", 4, 2, 4, has_table=False),
+        replace(_ARM, name="neon", dot_cycles=2, dots_lowest=False, has_halves=False),
+        _ARM,
+        replace(_ARM, name="i8mm", has_matrices=True),
+        Target(
+            "avx2",
+            8,
+            2,
+            5,
+            DType.INT16,
+            0.75,
+            has_half_weights=True,
+            has_pairs=True,
+            has_table=False,
+            cache_bytes=512 << 10,
+        ),
+        _X86,
     )
 }

@@ -68,7 +68,7 @@ class Storage(NamedTuple):
         return Storage(dtype, self.scale)
 
 
-FLOATS = Storage(DType.FLOAT32)
+FLOATS, HALVES = Storage(DType.FLOAT32), Storage(DType.FLOAT16)
 
 
 def dense_strides(shape: Shape, element: int) -> Shape:

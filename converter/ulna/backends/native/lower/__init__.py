@@ -30,6 +30,7 @@ def lower(graph: Graph, target: Target) -> Context:
     context = Context(graph, target, lambda layer: layer.op in elementwise.FORMULAS)
     layers = graph.layers
     for layer in reversed(layers):
+        context.layer = layer
         if layer.op in WISHES and layer.output.size:
             WISHES[layer.op](context, layer)
     for layer in layers:

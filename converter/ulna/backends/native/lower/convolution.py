@@ -9,30 +9,26 @@ from ulna.backends.native.context import Context, Padding
 from ulna.backends.native.lower import winograd
 from ulna.backends.native.lower.dynamic import quantized_image, rounded_image, with_real_bias
 from ulna.backends.native.lower.elementwise import real_weights
+from ulna.backends.native.lower.finish import Finish, finishing
 from ulna.backends.native.lower.products import (
-    FLOAT,
-    Finish,
-    Weights,
-    arithmetic_for,
     finish_output,
-    finishing,
     input_storage,
     is_dynamic,
     multiply,
-    pack,
     product_output,
     readable,
-    zero_left,
 )
 from ulna.backends.native.lower.registry import lowers, wishes
+from ulna.backends.native.lower.weights import FLOAT, HALF, QUADS, Weights, pack, zero_left
 from ulna.backends.native.step import parameters
-from ulna.backends.native.view import Storage, View
+from ulna.backends.native.view import BYTES, Storage, View
 from ulna.ir import DType, Layer, Shape, Tensor
 from ulna.ops.window import layer_margins, padding
-from ulna.optimizer.rewrites.rule import is_fixed
 
 # The limits of the integer depthwise kernel, from call.h.
 _MOST_TAPS, _WIDEST_SPAN = 8, 40
+# Operators that can write their steps as floats.
+_ANY_OUTPUT = ("CONV_2D", "DEPTHWISE_CONV_2D")
 
 
 class _Plan(NamedTuple):
@@ -63,18 +59,16 @@ def _multiplies_as_floats(context: Context, layer: Layer) -> bool:
         return zero != 0 and layer.op == "CONV_2D" and weights.shape[3] != layer.input(0).shape[3]
     (_, stride), (_, dilation) = _steps(layer)
     fits = max(weights.shape[1:3]) <= _MOST_TAPS and weights.shape[2] * dilation + stride < _WIDEST_SPAN
-    return context.target.dot_depth != 4 or not fits or min(stride, dilation) > 1 or zero == -128
+    # A zero point doubles the dot products, which is too much where they are slow.
+    bad_zero = zero == -128 or (zero != 0 and context.target.dot_cycles > 1)
+    return context.target.dot_depth != 4 or not fits or min(stride, dilation) > 1 or bad_zero
 
 
 def _plan(context: Context, layer: Layer) -> _Plan:
     source, weights, shape = layer.input(0), layer.input(1), layer.output.shape
     margins, tile = layer_margins(layer), 0
-    plain = layer.op == "CONV_2D" and weights.shape[1:] == (3, 3, source.shape[3]) and _steps(layer) == ((1, 1), (1, 1))
-    # The bounds on integer sums count on weights without a zero point.
-    integer = source.dtype is weights.dtype is DType.INT8 and Storage.of(weights).zero == 0
-    bias = layer.optional_input(2)
-    if plain and is_fixed(weights) and (weights.dtype is DType.FLOAT32 or (integer and (not bias or is_fixed(bias)))):
-        tile = winograd.choose_tile(context.target, shape, source.shape[3], integer)
+    if layer.op == "CONV_2D" and weights.shape[1:] == (3, 3, source.shape[3]) and _steps(layer) == ((1, 1), (1, 1)):
+        tile = winograd.choose_tile(context, layer)
     if tile:
         margins = tuple(
             (before, after + -size % tile) for (before, after), size in zip(margins, shape[1:3], strict=True)
@@ -82,10 +76,19 @@ def _plan(context: Context, layer: Layer) -> _Plan:
     storage = input_storage(
         context, source, source.dtype is not DType.FLOAT32 and _multiplies_as_floats(context, layer)
     )
-    return _Plan(source, context.storage(source) if tile else storage, Padding(((0, 0), *margins, (0, 0))), tile)
+    return _Plan(
+        source,
+        context.own_storage(source) if tile and source.dtype in BYTES else storage,
+        Padding(((0, 0), *margins, (0, 0))),
+        tile,
+    )
 
 
 def _wish(context: Context, plan: _Plan) -> None:
+    producer = plan.source.producer
+    if plan.storage.dtype is DType.FLOAT32 and plan.source.dtype in BYTES and producer and producer.op in _ANY_OUTPUT:
+        # Steps that are multiplied as floats need not be narrowed and widened again on the way.
+        context.wish_storage(plan.source, plan.storage)
     if plan.storage == context.storage(plan.source):
         context.wish_padding(plan.source, plan.padding)
 
@@ -99,7 +102,8 @@ def _wish_convolution(context: Context, layer: Layer) -> None:
 def _convolution(context: Context, layer: Layer) -> None:
     plan, result = _plan(context, layer), layer.output
     image = context.padded(plan.source, plan.padding, plan.storage)
-    weights, finish = Weights.of(context, layer.input(1), layer.optional_input(2)), Finish.of(context, layer)
+    weights = Weights.of(context, layer.input(1), layer.optional_input(2), 3 if layer.op == "DEPTHWISE_CONV_2D" else 0)
+    finish = Finish.of(context, layer)
     terms = None
     if is_dynamic(plan.source, layer.input(1)) and _is_depthwise(layer):
         image = rounded_image(context, layer, image)
@@ -112,7 +116,8 @@ def _convolution(context: Context, layer: Layer) -> None:
     if _is_depthwise(layer) and channels > image.shape[3]:
         repeated = image.sliced([slice(None)] * 4 + [None]).broadcast((*image.shape, channels // image.shape[3]))
         image = context.with_dense_channels(context.reshaped(repeated, (*image.shape[:3], channels)))
-    output = product_output(context, result)
+    exact_tiles = plan.winograd_tile and result.dtype in BYTES
+    output = context.output(result, context.own_storage(result)) if exact_tiles else product_output(context, result)
     if plan.winograd_tile:
         winograd.convolve_by_tiles(context, image, weights, finish, plan.winograd_tile, output)
     elif _is_depthwise(layer):
@@ -140,12 +145,10 @@ def _grouped(weights: Weights, groups: int) -> Weights:
 
 def _depthwise(context: Context, output: View, windows: View, weights: Weights, finish: Finish) -> None:
     _, height, width, _ = weights.values.shape
-    arithmetic = (
-        FLOAT if windows.dtype is DType.FLOAT32 else arithmetic_for(context.target, windows.dtype, weights.values)
-    )
-    weights, fields = finishing(weights, windows.storage, output.storage, finish)
+    arithmetic = {DType.FLOAT32: FLOAT, DType.FLOAT16: HALF}.get(windows.dtype, QUADS)
+    weights, fields = finishing(context, weights, arithmetic, windows.storage, output.storage, finish)
     by_columns = weights.arranged(weights.values.sliced([slice(None)] * 3 + [0]).transposed(0, 2, 1))
-    packed = pack(context, by_columns, arithmetic, 1, windows.storage.zero, finish.slopes)
+    packed = pack(context, by_columns, arithmetic, 1, windows.storage.zero)
     words = parameters(
         "UlnaConvolve",
         taps=(height, width, *windows.strides[4:]),
@@ -154,7 +157,7 @@ def _depthwise(context: Context, output: View, windows: View, weights: Weights, 
         **fields,
     )
     views = [output, windows, packed.broadcast((*output.shape[:3], packed.size))]
-    cycles = width * -(-height // arithmetic.depth) * 0.6 + 2
+    cycles = width * -(-height // arithmetic.depth) * 1.2 * arithmetic.lane_cycles(context.target) + 2
     context.emit("DEPTHWISE", views, words, lead=3, image=True, cycles=cycles, macs=height * width)
 
 

@@ -65,7 +65,7 @@ def _swapped(view: View) -> View:
 @lowers("BATCH_MATMUL")
 def _batch_matmul(context: Context, layer: Layer) -> None:
     left, right, result = layer.input(0), layer.input(1), layer.output
-    rows, weights = context.view(left, input_storage(context, left)), Weights.of(context, right)
+    rows, weights = context.view(left, input_storage(context, left)), Weights.of(context, right, channel_axis=None)
     weights = replace(weights, multiplier=weights.multiplier * layer.options.get("scale", 1.0))
     columns = weights.values if layer.options["adj_y"] else _swapped(weights.values)
     if columns.size == columns.shape[-2] * columns.shape[-1]:
