@@ -98,9 +98,13 @@ ULNA_INLINE Words in_lane_order(Words lanes) {
   return as<Words>(__builtin_shufflevector(as<Shorts>(lanes), Shorts{}, 0, 4, 1, 5, 2, 6, 3, 7));
 }
 
+inline constexpr bool kEmulatesDot = true;
+
+// The compiler would move the high halves down first.
 ULNA_INLINE Ints dot_halves(Ints sum, int8x16_t low, int8x16_t high, Ints weights) {
-  const int8x16_t bytes = as<int8x16_t>(weights);
-  return vpadalq_s16(sum, vmlal_high_s8(vmull_s8(vget_low_s8(low), vget_low_s8(bytes)), high, bytes));
+  int16x8_t products = vmull_s8(vget_low_s8(low), vget_low_s8(as<int8x16_t>(weights)));
+  __asm__("smlal2 %0.8h, %1.16b, %2.16b" : "+w"(products) : "w"(high), "w"(weights));
+  return vpadalq_s16(sum, products);
 }
 
 ULNA_INLINE Ints dot(Ints sum, Ints input, Ints weights) {
@@ -115,6 +119,7 @@ ULNA_INLINE Ints multiply_add_lane(Ints sum, Ints inputs, Ints weights) {
 }
 #else
 #define ULNA_HAS_HALF_ARITHMETIC 1
+inline constexpr bool kEmulatesDot = false;
 using HalfFloats = Vector<_Float16, 8>;
 
 ULNA_INLINE HalfFloats min(HalfFloats a, HalfFloats b) {
@@ -152,9 +157,11 @@ ULNA_INLINE Ints matrix_product(Ints sums, Ints inputs, Ints weights) {
   return vmmlaq_s32(sums, as<int8x16_t>(inputs), as<int8x16_t>(weights));
 }
 
+// The compiler would make the first a copy and an insertion.
 ULNA_INLINE void transpose_halves(Ints& a, Ints& b) {
-  const int64x2_t first = as<int64x2_t>(a), second = as<int64x2_t>(b);
-  a = as<Ints>(vzip1q_s64(first, second)), b = as<Ints>(vzip2q_s64(first, second));
+  const Ints first = a, second = b;
+  __asm__("zip1 %0.2d, %1.2d, %2.2d" : "=w"(a) : "w"(first), "w"(second));
+  b = as<Ints>(vzip2q_s64(as<int64x2_t>(first), as<int64x2_t>(second)));
 }
 #endif
 

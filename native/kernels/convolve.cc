@@ -47,6 +47,8 @@ ULNA_INLINE void multiply(Sum (&sums)[kHeight][kWidth], const Block& block, cons
   const char* weights = header_place<kWidth>(panel.start, ULNA_PANEL_HEADER_ROWS, 0);
   constexpr bool kFetches = kWidth * kVectorBytes >= 192;
   const char* ahead = block.ahead;
+#if !ULNA_HAS_MATRICES
+  start_tile(sums, panel.start);
   const auto next_weights = [&](Sum(&row)[kWidth]) ULNA_LAMBDA {
     constexpr int kBytes = Arithmetic::kWeightBytes < kVectorBytes ? Arithmetic::kWeightBytes : kVectorBytes;
     unroll<kWidth>([&](auto v) ULNA_LAMBDA { row[v] = Arithmetic::weights(weights + v * kBytes); });
@@ -54,28 +56,41 @@ ULNA_INLINE void multiply(Sum (&sums)[kHeight][kWidth], const Block& block, cons
     if constexpr (kFetches) __builtin_prefetch(ahead += kBytes, 0, 2);
   };
   Sum row[kWidth];
+#endif
 #if ULNA_HAS_MATRICES
   // Two pixels by two channels are in a vector. Rows m and m + 1 of the tile hold the first and the last two channels.
-  const auto swap_corners = [&]() ULNA_LAMBDA {
-    over_tile<kHeight / 2, kWidth>([&](auto m, auto v)
-                                       ULNA_LAMBDA { transpose_halves(sums[2 * m][v], sums[2 * m + 1][v]); });
-  };
-  swap_corners();
-  each_run(panel, [&](ptrdiff_t& at, ptrdiff_t end) ULNA_LAMBDA {
-    do {
-      Sum pairs[kHeight / 2];
+  const auto multiply_pairs = [&](const Sum(&pairs)[kHeight / 2]) ULNA_LAMBDA {
+    over_tile<2, kWidth>([&](auto half, auto v) ULNA_LAMBDA {
+      const Sum columns = Arithmetic::weights(weights);
+      weights += kVectorBytes;
       unroll<kHeight / 2>([&](auto m) ULNA_LAMBDA {
-        pairs[m] = as<Sum>(Vector<Lane, 2>{load<Lane>(inputs[2 * m] + at), load<Lane>(inputs[2 * m + 1] + at)});
+        sums[2 * m + half][v] = Arithmetic::accumulate(sums[2 * m + half][v], pairs[m], columns);
       });
-      unroll<2>([&](auto half) ULNA_LAMBDA {
-        next_weights(row);
-        over_tile<kHeight / 2, kWidth>([&](auto m, auto v) ULNA_LAMBDA {
-          sums[2 * m + half][v] = Arithmetic::accumulate(sums[2 * m + half][v], pairs[m], row[v]);
-        });
-      });
-    } while ((at = opaque(at + kLaneBytes)) < end);
+    });
+  };
+  const auto take = [&](auto lanes, ptrdiff_t& at) ULNA_LAMBDA {
+    Sum first[kHeight / 2], second[kHeight / 2];
+    unroll<kHeight / 2>([&](auto m) ULNA_LAMBDA {
+      first[m] = load_lanes<Sum, Lane, lanes>(inputs[2 * m] + at);
+      second[m] = load_lanes<Sum, Lane, lanes>(inputs[2 * m + 1] + at);
+      transpose_halves(first[m], second[m]);
+    });
+    multiply_pairs(first);
+    if constexpr (lanes == 2) multiply_pairs(second);
+    at = opaque(at + lanes * kLaneBytes);
+  };
+  unroll<kWidth>([&](auto v) ULNA_LAMBDA {
+    Sum low = header_row<Sum, kWidth>(panel.start, ULNA_PANEL_START, v), high = low;
+    transpose_halves(low, high);
+    unroll<kHeight / 2>([&](auto m) ULNA_LAMBDA { sums[2 * m][v] = low, sums[2 * m + 1][v] = high; });
   });
-  swap_corners();
+  each_run(panel, [&](ptrdiff_t& at, ptrdiff_t end) ULNA_LAMBDA {
+    // The largest tiles have no registers to spare for loading ahead.
+    while (kHeight * (kWidth + 1) <= 26 && at <= end - 2 * kLaneBytes) take(Index<2>{}, at);
+    while (at < end) take(Index<1>{}, at);
+  });
+  over_tile<kHeight / 2, kWidth>([&](auto m, auto v)
+                                     ULNA_LAMBDA { transpose_halves(sums[2 * m][v], sums[2 * m + 1][v]); });
 #elif ULNA_MULTIPLIES_BY_LANE
   const auto take = [&](auto lanes, ptrdiff_t& at) ULNA_LAMBDA {
     Sum elements[kHeight];
@@ -89,7 +104,9 @@ ULNA_INLINE void multiply(Sum (&sums)[kHeight][kWidth], const Block& block, cons
     at = opaque(at + lanes * kLaneBytes);
   };
   each_run(panel, [&](ptrdiff_t& at, ptrdiff_t end) ULNA_LAMBDA {
-    while (at <= end - 4 * kLaneBytes) take(Index<4>{}, at);
+    // An emulated dot product has no registers to spare for loading ahead.
+    constexpr bool kLoadsAhead = !kSame<Sum, Ints> || !kEmulatesDot;
+    while (kLoadsAhead && at <= end - 4 * kLaneBytes) take(Index<4>{}, at);
     while (at < end) take(Index<1>{}, at);
   });
 #else
@@ -133,7 +150,6 @@ ULNA_INLINE void tile(const Block& block, const Panel& panel, ptrdiff_t first) {
   const auto header = [&](UlnaPanelRow row, int v)
                           ULNA_LAMBDA { return header_row<Floats, kWidth>(panel.start, row, v); };
   Sum sums[kHeight][kWidth];
-  start_tile(sums, panel.start);
   multiply<Arithmetic>(sums, block, panel, first);
 
   if constexpr (kSame<Sum, Ints>) {

@@ -8,15 +8,43 @@ namespace {
 // Combines term(channel, count) over a pixel's channels. Lanes beyond them count as `neutral`.
 template <class Combine, class Term>
 ULNA_INLINE float over_channels(ptrdiff_t channels, float neutral, Combine combine, Term&& term) {
-  Floats even = floats(neutral), odd = even;
+  Floats totals[4] = {floats(neutral), floats(neutral), floats(neutral), floats(neutral)};
   ptrdiff_t done = 0;
-  for (; done + 2 * kLanes <= channels; done += 2 * kLanes) {
-    even = combine(even, term(done, kLanes)), odd = combine(odd, term(done + kLanes, kLanes));
+  for (; done + 4 * kLanes <= channels; done += 4 * kLanes) {
+    unroll<4>([&](auto i) ULNA_LAMBDA { totals[i] = combine(totals[i], term(done + i * kLanes, kLanes)); });
+  }
+  Floats total = combine(combine(totals[0], totals[1]), combine(totals[2], totals[3]));
+  in_vectors(channels - done, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
+    const Floats terms = term(done + c, count);
+    const auto counted = lane_numbers<Ints>() < static_cast<int32_t>(count);
+    total = combine(total, count == kLanes ? terms : counted ? terms : floats(neutral));
+  });
+  return fold(total, combine);
+}
+
+// Writes value(channel, count) for a pixel's channels.
+template <class Value>
+ULNA_INLINE void write(char* row, ptrdiff_t channels, Value&& value) {
+  ptrdiff_t done = 0;
+  for (; done + 4 * kLanes <= channels; done += 4 * kLanes) {
+    Floats values[4];
+    unroll<4>([&](auto i) ULNA_LAMBDA { values[i] = value(done + i * kLanes, kLanes); });
+    unroll<4>([&](auto i) ULNA_LAMBDA { store(row + 4 * (done + i * kLanes), values[i]); });
   }
   in_vectors(channels - done, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
-    even = combine(even, lane_numbers<Ints>() < static_cast<int32_t>(count) ? term(done + c, count) : floats(neutral));
+    store_first(row + 4 * (done + c), value(done + c, count), 4 * count);
   });
-  return fold(combine(even, odd), combine);
+}
+
+// 2^x for x up to zero, within 4 parts in a million, and zero from -127 down. No step needs a copy of a constant.
+ULNA_INLINE Floats falling_power(Floats x) {
+  constexpr float kRounder = 0x1.8p23f + 127;
+  const Floats bounded = max(floats(-127), x), rounded = bounded + kRounder;
+  const Floats whole = as<Floats>(as<Words>(rounded) << 23), rest = bounded - (rounded - kRounder),
+               square = rest * rest;
+  const Floats low = multiply_add(square, floats(0.24024098f), rest * 0.69312418f);
+  const Floats high = multiply_add(square, floats(0.00958286f), rest * 0.05590644f);
+  return multiply_add(multiply_add(high, square, low), whole, whole);
 }
 
 ULNA_INLINE Floats read(const char* row, ptrdiff_t channel, ptrdiff_t count) {
@@ -40,22 +68,22 @@ UlnaStatus softmax(const Call& call) {
         });
       },
       [&](int i, ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
+        const char* const from = input.at(y, x);
+        char* const to = output.at(y, x);
         sums[i] = over_channels(channels, 0, kAdd, [&, peak = peaks[i]](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
-          const Floats power = (read(input.at(y, x), c, count) - peak) * rate;
-          const Floats weight = power < -126.0f ? Floats{} : two_to_the(power);
-          store_first(output.at(y, x) + 4 * c, weight, 4 * count);
+          const Floats weight = falling_power((read(from, c, count) - peak) * rate);
+          store_first(to + 4 * c, weight, 4 * count);
           return weight;
         });
       },
       [&](int i, ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
         char* const to = output.at(y, x);
-        const auto finish = [&](auto&& value) ULNA_LAMBDA {
-          in_vectors(channels, [&](ptrdiff_t c, ptrdiff_t count)
-                                   ULNA_LAMBDA { store_first(to + 4 * c, value(c, count), 4 * count); });
-        };
-        if (!logarithm)
-          return finish([&, scale = 1 / sums[i]](ptrdiff_t c, ptrdiff_t count) { return read(to, c, count) * scale; });
-        finish([&, shift = log(floats(sums[i]))](ptrdiff_t c, ptrdiff_t count) {
+        if (!logarithm) {
+          return write(to, channels, [&, scale = floats(1 / sums[i])](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
+            return read(to, c, count) * scale;
+          });
+        }
+        write(to, channels, [&, shift = log(floats(sums[i]))](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
           return (read(input.at(y, x), c, count) - peaks[i]) * beta - shift;
         });
       });
@@ -78,18 +106,25 @@ UlnaStatus normalize(const Call& call) {
                    });
       },
       [&](int i, ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
-        const float squares = over_channels(channels, 0, kAdd, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
-          const Floats deviation = read(input.at(y, x), c, count) - means[i];
-          return deviation * deviation;
-        });
+        const float squares =
+            over_channels(channels, 0, kAdd, [&, mean = means[i]](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
+              const Floats deviation = read(input.at(y, x), c, count) - mean;
+              return deviation * deviation;
+            });
         scales[i] = 1 / __builtin_sqrtf(squares * share + float_of(p.epsilon));
       },
       [&](int i, ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
-        in_vectors(channels, [&, mean = means[i], scale = scales[i]](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
-          Floats value = (read(input.at(y, x), c, count) - mean) * scale;
-          if (gain) value *= read(gain, c, count);
-          if (bias) value += read(bias, c, count);
-          store_first(output.at(y, x) + 4 * c, value, 4 * count);
+        const char* const from = input.at(y, x);
+        const auto normal = [&, mean = floats(means[i]), scale = floats(scales[i])](ptrdiff_t c, ptrdiff_t count)
+                                ULNA_LAMBDA { return (read(from, c, count) - mean) * scale; };
+        if (gain && bias) {
+          return write(output.at(y, x), channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
+            return multiply_add(normal(c, count), read(gain, c, count), read(bias, c, count));
+          });
+        }
+        write(output.at(y, x), channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
+          const Floats value = gain ? normal(c, count) * read(gain, c, count) : normal(c, count);
+          return bias ? value + read(bias, c, count) : value;
         });
       });
   return ULNA_OK;

@@ -82,7 +82,7 @@ ULNA_INLINE void store_in(ptrdiff_t bytes, char* to, V lanes) {
 }
 
 // Moves the start of offset sums into the term that follows scaling. What that loses in rounding goes back.
-ULNA_INLINE void offset(Words& start, Floats scales, Floats& shift) {
+[[maybe_unused]] void offset(Words& start, Floats scales, Floats& shift) {
   using Doubles = Vector<double>;
   const auto widened = [](auto x) { return __builtin_convertvector(x, Doubles); };
   const Doubles exact = widened(shift) + (widened(as<Ints>(start)) - 0x1.8p23) * widened(scales);

@@ -52,11 +52,17 @@ UlnaStatus quantize_rows(const Call& call) {
   float lows[kPixelsInFlight], highs[kPixelsInFlight];
   RowQuantization chosen[kPixelsInFlight];
   const auto measure = [&](int i, ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
+    const char* const from = input.at(y, x);
     Floats low = {}, high = {};
-    in_vectors<2 * kLanes>(channels, [&](ptrdiff_t k, ptrdiff_t count) ULNA_LAMBDA {
-      const Floats a = load_as<float, float>(input.at(y, x) + 4 * k, count);
-      const Floats b = count > kLanes ? load_as<float, float>(input.at(y, x) + 4 * (k + kLanes), count - kLanes) : a;
-      low = min(min(a, b), low), high = max(max(a, b), high);
+    ptrdiff_t done = 0;
+    for (; done + 4 * kLanes <= channels; done += 4 * kLanes) {
+      const auto part = [&](int n) ULNA_LAMBDA { return load<Floats>(from + 4 * (done + n * kLanes)); };
+      low = min(min(min(part(0), part(1)), min(part(2), part(3))), low);
+      high = max(max(max(part(0), part(1)), max(part(2), part(3))), high);
+    }
+    in_vectors(channels - done, [&](ptrdiff_t k, ptrdiff_t count) ULNA_LAMBDA {
+      const Floats values = load_as<float, float>(from + 4 * (done + k), count);
+      low = min(values, low), high = max(values, high);
     });
     lows[i] = fold(low, kMin), highs[i] = fold(high, kMax);
   };
