@@ -18,10 +18,10 @@ add_compile_options(
   -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi $<$<BOOL:${ULNA_WERROR}>:-Werror>
   $<$<AND:$<CONFIG:Release>,$<BOOL:${ULNA_ZIG}>>:-g0>)
 
-#Each tier's instruction set. zig names Arm features through -mcpu and rejects -march.
+# Each tier's instruction set. zig names Arm features through -mcpu and rejects -march.
 set(tiers portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "64$")
-#Here it is the last resort, and a quarter of the library.
+  # Here it is the last resort, and a quarter of the library.
   set(portable_flags -Os)
 endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
