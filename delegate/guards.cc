@@ -125,10 +125,10 @@ class Fingerprint {
   uint64_t hash_ = 0;
 };
 
-bool ConstantsMatch(Ints guards, UlnaTier tier, const TfLiteContext* context) {
+bool ConstantsMatch(Ints guards, int32_t target, const TfLiteContext* context) {
   for (WordReader reader(guards); reader.rest().size;) {
     const TfLiteTensor* tensor = FindTensor(context, reader.Word());
-    const bool matters = Serves(reader.Word(), tier);
+    const bool matters = Serves(reader.Word(), target);
     const uint64_t hash = reader.Wide();
     if (!tensor || !IsConstant(*tensor) || (matters && hash != ulna_hash(tensor->data, tensor->bytes, 0))) return false;
   }
@@ -185,10 +185,10 @@ TfLiteIntArray* ClaimedNodes(const Plan& plan, size_t subgraph) {
   return claimed;
 }
 
-UlnaPlanStatus CheckGuards(const Plan& plan, size_t subgraph, UlnaTier tier, TfLiteContext* context) {
+UlnaPlanStatus CheckGuards(const Plan& plan, size_t subgraph, int32_t target, TfLiteContext* context) {
   const SubgraphGuards& guards = plan.subgraphs[subgraph];
   if (guards.fingerprint != Fingerprint(context, plan.option_masks).OfSubgraph()) return ULNA_PLAN_STALE;
-  if (!ConstantsMatch(guards.constants, tier, context)) return ULNA_PLAN_STALE;
+  if (!ConstantsMatch(guards.constants, target, context)) return ULNA_PLAN_STALE;
   TfLiteIntArray* claimed = ClaimedNodes(plan, subgraph);
   if (!claimed) return ULNA_PLAN_OUT_OF_MEMORY;
   const bool match = PartitionsMatch(plan, subgraph, context, claimed);

@@ -99,7 +99,7 @@ UlnaPlanStatus Model::Adopt(const char* data, size_t size, const Subgraphs& subg
   if (UlnaPlanStatus status = plan_.Read(data, size)) return status;
   if (plan_.subgraphs.size() != subgraphs.contexts.size()) return ULNA_PLAN_STALE;
   for (size_t i = 0; i < plan_.subgraphs.size(); ++i) {
-    if (UlnaPlanStatus status = CheckGuards(plan_, i, options_.tier, subgraphs.contexts[i])) return status;
+    if (UlnaPlanStatus status = CheckGuards(plan_, i, options_.target, subgraphs.contexts[i])) return status;
   }
   runtime_ = ulna_runtime_create();
   if (!runtime_ || !partitions_.Allocate(plan_.partitions.size())) return ULNA_PLAN_OUT_OF_MEMORY;

@@ -12,6 +12,7 @@ struct Parser {
   const char* key = nullptr;
   const char* value = nullptr;
   Text ignored;
+  bool fast_math = true, halves = false;
 
   bool Is(const char* word) const { return strcasecmp(value, word) == 0; }
 
@@ -23,12 +24,6 @@ struct Parser {
   bool Flag(bool& flag) const {
     flag = Is("1") || Is("true") || Is("yes") || Is("on");
     return flag || Is("0") || Is("false") || Is("no") || Is("off");
-  }
-
-  // A switch that Ulna has in one position only.
-  bool FixedFlag(bool position) {
-    bool wanted;
-    return Flag(wanted) && (wanted == position || Ignore(Text().Add("%s=%s", key, value).c_str()));
   }
 
   bool Number(int32_t& number, int32_t largest = INT32_MAX) const {
@@ -98,8 +93,8 @@ constexpr Option kOptions[] = {
     {"debug-data", kFlag, [](Parser& p) { return p.Flag(p.options.dump_outputs); }},
     {"first-delegate-node-index", kIndex, [](Parser& p) { return p.Number(p.options.first_node); }},
     {"last-delegate-node-index", kIndex, [](Parser& p) { return p.Number(p.options.last_node); }},
-    {"enable-fast-math", kFlag, [](Parser& p) { return p.FixedFlag(true); }},
-    {"reduce-fp32-to-fp16", kFlag, [](Parser& p) { return p.FixedFlag(false); }},
+    {"enable-fast-math", kFlag, [](Parser& p) { return p.Flag(p.fast_math); }},
+    {"reduce-fp32-to-fp16", kFlag, [](Parser& p) { return p.Flag(p.halves); }},
     {"ulna-recorder", kIndex, [](Parser& p) { return p.Number(p.options.recorder); }},
     {"allow-expanded-dims"},
     {"cached-network-filepath"},
@@ -175,6 +170,14 @@ bool ParseOptions(const char* const* keys, const char* const* values, size_t cou
       return false;
     }
   }
+  const bool has_halves = options.tier == ULNA_TIER_DOTPROD || options.tier == ULNA_TIER_I8MM;
+  if (parser.halves && !has_halves) {
+    parser.Ignore(
+        Text().Add("reduce-fp32-to-fp16 (tier %s computes in float32)", ulna_tier_name(options.tier)).c_str());
+  }
+  const int precision =
+      (parser.fast_math ? 0 : ULNA_PRECISION_DIRECT) | (parser.halves && has_halves ? ULNA_PRECISION_HALF : 0);
+  options.target = options.tier + ULNA_TIER_COUNT * precision;
   if (!parser.ignored.empty()) {
     Log(options, ULNA_LOG_WARNING, Text().Add("accepted with no effect: %s", parser.ignored.c_str()));
   }

@@ -49,7 +49,7 @@ UlnaPlanStatus Partition::Open(const PartitionPlan& plan, size_t index, TfLiteCo
   if (!operands_.Allocate(plan.inputs.size + plan.outputs.size)) return ULNA_PLAN_OUT_OF_MEMORY;
   if (!CopyNodes()) return ULNA_PLAN_DAMAGED;
   for (const Variant& variant : plan.variants) {
-    if (!Serves(variant.tiers, options.tier)) continue;
+    if (!Serves(variant.targets, options.target)) continue;
     const UlnaStatus status = Load(variant);
     if (status == ULNA_OK) return ULNA_PLAN_CURRENT;
     return status == ULNA_OUT_OF_MEMORY ? ULNA_PLAN_OUT_OF_MEMORY : ULNA_PLAN_DAMAGED;
@@ -120,7 +120,7 @@ TfLiteStatus Partition::Select() {
     return kTfLiteOk;
   }
   for (const Variant& variant : plan_->variants) {
-    if (Serves(variant.tiers, options_->tier) && InputsHave(variant.input_shapes)) return LoadOrFail(variant);
+    if (Serves(variant.targets, options_->target) && InputsHave(variant.input_shapes)) return LoadOrFail(variant);
   }
   return Compile();
 }

@@ -51,7 +51,7 @@ UlnaPlanStatus ReadPartition(WordReader& reader, Ints programs, PartitionPlan& p
   partition.outputs = reader.List();
   if (UlnaPlanStatus status = AllocateItems(reader, partition.variants)) return status;
   for (Variant& variant : partition.variants) {
-    variant.tiers = reader.Word();
+    variant.targets = reader.Word();
     variant.input_shapes = reader.List();
     variant.output_shapes = reader.List();
     const uint64_t offset = reader.Word();

@@ -20,10 +20,10 @@ class WordReader {
   bool failed_ = false;
 };
 
-inline bool Serves(uint32_t tiers, UlnaTier tier) { return tiers >> tier & 1; }
+inline bool Serves(uint32_t targets, int32_t target) { return targets >> target & 1; }
 
 struct Variant {
-  uint32_t tiers = 0;
+  uint32_t targets = 0;
   Ints input_shapes, output_shapes;
   // Empty for a partition that holds only constants and handles.
   const char* code = nullptr;

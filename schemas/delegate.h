@@ -8,12 +8,12 @@
 //              list of programs (each padded to 8 bytes), list of option masks,
 //              number of subgraphs, subgraphs, number of partitions, partitions
 //   mask       builtin code, 64 bits that mark the bytes of its options struct that the compiler reads
-//   subgraph   64-bit ulna_fingerprint, list of (tensor, tiers as in a variant, 64-bit ulna_hash) for constants
-//              whose values were read in compiling for those tiers
+//   subgraph   64-bit ulna_fingerprint, list of (tensor, targets as in a variant, 64-bit ulna_hash) for constants
+//              whose values were read in compiling for those targets
 //   partition  subgraph, then lists: claimed nodes, borrowed nodes (constants and variable handles that another
 //              partition or the host holds), the host's outputs, program inputs, program outputs;
 //              number of variants, variants
-//   variant    a bit for each tier it serves, list of input shapes, list of output shapes, program offset and size
+//   variant    a bit for each target it serves, list of input shapes, list of output shapes, program offset and size
 #pragma once
 #include <stdbool.h>
 
@@ -40,8 +40,12 @@ typedef enum UlnaSeverity {
   ULNA_LOG_NONE
 } UlnaSeverity;
 
+// Flags. A target is a tier with a precision, numbered `tier + ULNA_TIER_COUNT * precision`.
+typedef enum UlnaPrecision { ULNA_PRECISION_DIRECT = 1, ULNA_PRECISION_HALF = 2 } UlnaPrecision;
+
 typedef struct UlnaOptions {
   UlnaTier tier;
+  int32_t target;
   UlnaSeverity severity;
   // 0 follows the interpreter.
   int32_t threads;

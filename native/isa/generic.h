@@ -92,7 +92,8 @@ ULNA_INLINE V load_afresh(Tag<V>, const void* from) {
 }
 
 // Hides an offset's history from the compiler, which would otherwise step each pointer that it is added to.
-ULNA_INLINE ptrdiff_t opaque(ptrdiff_t offset) {
+template <class T>
+ULNA_INLINE T opaque(T offset) {
   __asm__("" : "+r"(offset));
   return offset;
 }

@@ -73,6 +73,7 @@ inline constexpr int kMaxDepthwiseTaps = 8, kMaxDepthwiseSpan = 40;
 
 struct Tier {
   int lanes;
+  bool has_masks;
   bool has[ULNA_ARITHMETIC_COUNT];
   Kernel* kernels[ULNA_KERNEL_COUNT];
 };

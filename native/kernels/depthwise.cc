@@ -127,7 +127,7 @@ StripKernel* for_columns(ptrdiff_t columns) {
   } else if constexpr (kStripVectors<typename Arithmetic::Sum> > 1) {
     return cheapest_tile<Arithmetic, kTaps, kStride, kWhole, 4, 5>(columns);
   } else if constexpr (kTaps == 3 && kStride == 1) {
-    return cheapest_tile<Arithmetic, kTaps, kStride, kWhole, 3, 4, 5, 6, 7, 8>(columns);
+    return cheapest_tile<Arithmetic, kTaps, kStride, kWhole, 4, 5, 6, 7, 8, 9>(columns);
   } else {
     return cheapest_tile<Arithmetic, kTaps, kStride, kWhole, 4, 7, 8>(columns);
   }
@@ -153,24 +153,37 @@ StripKernel* for_layout(const Layout& layout) {
 constexpr ptrdiff_t kRowsTogether = 16;
 
 template <class Arithmetic>
-void depthwise_reals(const Call& call, Layout layout) {
+void real_columns(const Call& call, Layout layout, ptrdiff_t x) {
   constexpr ptrdiff_t kChannels = kChannelsOf<typename Arithmetic::Sum>;
-  const UlnaTaps& taps = call.as<UlnaConvolve>().taps;
   const Operand &output = call.operands[0], &input = call.operands[1];
-  layout.rounds = layout.lines = taps.height, layout.input_row = input.row;
-  layout.line_stride = taps.row_stride, layout.tap_stride = taps.column_stride, layout.column_stride = input.column;
   StripKernel* const whole = for_layout<Arithmetic>(layout);
   StripKernel* const partial = call.channels % kChannels ? for_layout<Arithmetic, false>(layout) : whole;
   for (ptrdiff_t y = 0; y < call.rows; y += kRowsTogether) {
     layout.rows = min(kRowsTogether, call.rows - y);
     const char* panel = call.operands[2].data;
     for (ptrdiff_t channel = 0; channel < call.channels; channel += kChannels) {
-      const Strip strip = {output.at(y, 0) + channel * output.channel,
-                           input.at(y, 0) + channel * sizeof(typename Arithmetic::Lane), panel,
+      const Strip strip = {output.at(y, x) + channel * output.channel,
+                           input.at(y, x) + channel * sizeof(typename Arithmetic::Lane), panel,
                            header_place<1>(panel, ULNA_PANEL_HEADER_ROWS, 0), min(kChannels, call.channels - channel)};
       (strip.count == kChannels ? whole : partial)(layout, strip);
-      panel += packed_bytes_per_vector<Arithmetic>(taps.height * taps.width);
+      panel += packed_bytes_per_vector<Arithmetic>(layout.lines * layout.width);
     }
+  }
+}
+
+// Outputs that lie a dilation apart share inputs as neighbours otherwise do, so they are taken together.
+template <class Arithmetic>
+void depthwise_reals(const Call& call, Layout layout) {
+  const UlnaTaps& taps = call.as<UlnaConvolve>().taps;
+  const Operand& input = call.operands[1];
+  const bool dilated = input.column > 0 && taps.column_stride > input.column &&
+                       taps.column_stride % input.column == 0 && taps.column_stride / input.column <= call.columns / 4;
+  const ptrdiff_t phases = dilated ? taps.column_stride / input.column : 1;
+  layout.rounds = layout.lines = taps.height, layout.input_row = input.row, layout.line_stride = taps.row_stride;
+  layout.tap_stride = taps.column_stride, layout.column_stride = input.column * phases, layout.output_column *= phases;
+  for (ptrdiff_t x = 0; x < phases; x++) {
+    layout.columns = dilated ? (call.columns - x + phases - 1) / phases : call.columns;
+    real_columns<Arithmetic>(call, layout, x);
   }
 }
 

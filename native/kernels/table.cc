@@ -21,7 +21,7 @@ static constexpr Kernel* any_convolution = convolve;
 #endif
 
 static constexpr Tier describe() {
-  Tier tier = {kLanes, {}, {}};
+  Tier tier = {kLanes, ULNA_HAS_MASKS, {}, {}};
   tier.has[ULNA_ARITHMETIC_FLOAT] = true;
   tier.has[ULNA_ARITHMETIC_HALF_WEIGHTS] = ULNA_HAS_HALF_WEIGHTS;
   tier.has[ULNA_ARITHMETIC_HALF] = ULNA_HAS_HALF_ARITHMETIC;

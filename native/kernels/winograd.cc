@@ -4,7 +4,7 @@
 // Bytes take the same way exactly. Their filters are scaled to whole numbers, by 4 or 576, and the sums may wrap: the
 // result is right modulo 2^32, and the compiler has made sure that this is enough to tell it. Tiers that cannot
 // multiply 16-bit pairs take bytes through floats.
-#include "native/kernels/kernels.h"
+#include "native/kernels/finish.h"
 
 namespace ulna::ULNA_TIER {
 namespace {
@@ -67,6 +67,14 @@ ULNA_INLINE void both_ways(Transform transform, Read&& read, Write&& write) {
   });
 }
 
+// Calls body(first, count). Without masks there is at least one vector of channels, and the last steps back to be
+// whole.
+template <int kWidth, class Body>
+ULNA_INLINE void in_whole_vectors(ptrdiff_t channels, Body&& body) {
+  if constexpr (ULNA_HAS_MASKS) return in_vectors<kWidth>(channels, body);
+  for (ptrdiff_t first = 0; first < channels; first += kWidth) body(min(first, channels - kWidth), ptrdiff_t{kWidth});
+}
+
 // The input is padded to whole tiles. Points are numbered down the columns. Bytes are centred, to fit 16 bits.
 template <int kTile, class Stored, class T>
 void transform_input(const Call& call) {
@@ -74,8 +82,9 @@ void transform_input(const Call& call) {
   using V = Vector<T, kWidth>;
   const UlnaWinograd p = call.as<UlnaWinograd>();
   const Operand points = call.operands[0], input = call.operands[1];
+  const ptrdiff_t channels = call.channels;
   each_pixel(call, [&](ptrdiff_t row, ptrdiff_t column) {
-    in_vectors<kWidth>(call.channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
+    in_whole_vectors<kWidth>(channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
       const char* const from = input.at(row, column) + c * sizeof(Stored);
       char* to = points.at(row, column) + c * sizeof(T);
       const auto read = [&](int y, int x) ULNA_LAMBDA {
@@ -104,8 +113,8 @@ ULNA_INLINE Floats true_sum(Words scaled, Words start) {
   return to_floats(as<Ints>(as<Words>(sum) + start));
 }
 
-template <int kTile>
-ULNA_INLINE Floats true_sum(Floats sum, Floats start) {
+template <int kTile, class V>
+ULNA_INLINE V true_sum(V sum, V start) {
   return sum + start;
 }
 
@@ -124,37 +133,67 @@ void transform_output(const Call& call) {
   const Real low = splat<Real>(float_of(p.low)), high = splat<Real>(float_of(p.high));
   const Floats zero = splat<Floats>(float_of(p.output_zero));
   const Bytes flip = splat<Bytes>((output.type == ULNA_TYPE_INT8) == kSame<DotByte, int8_t> ? 0 : 128);
+  const bool capped = float_of(p.high) < __builtin_inff();
+  const ptrdiff_t channels = call.channels, first_row = call.first_row;
   each_pixel(call, [&](ptrdiff_t row, ptrdiff_t column) {
-    const ptrdiff_t height = p.height - (call.first_row + row) * kTile, width = p.width - column * kTile;
-    in_vectors<kVectorBytes / kElement>(call.channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
+    const ptrdiff_t height = min<ptrdiff_t>(kTile, p.height - (first_row + row) * kTile);
+    const ptrdiff_t width = min<ptrdiff_t>(kTile, p.width - column * kTile);
+    const bool is_whole = height == kTile && width == kTile;
+    in_whole_vectors<kVectorBytes / kElement>(channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
       const auto read = [&](const char* from)
                             ULNA_LAMBDA { return load_first<V>(from + kElement * c, kElement * count); };
+      const auto each = [](auto&& body) ULNA_LAMBDA { over_tile<kTile, kTile>(body); };
+      // A tile at the image's edge goes through memory, which keeps the whole ones free of branches.
+      const auto each_inside = [&](auto&& body) ULNA_LAMBDA {
+#pragma GCC unroll 1
+        for (ptrdiff_t y = 0; y < height; y++) {
+#pragma GCC unroll 1
+          for (ptrdiff_t x = 0; x < width; x++) body(y, x);
+        }
+      };
+      char* const corner = output.at(row, column) + c * (kToBytes ? 1 : kElement);
+      const auto place = [&](ptrdiff_t y, ptrdiff_t x)
+                             ULNA_LAMBDA { return corner + y * p.pixel_row + x * p.pixel_column; };
       const char* from = points.at(row, column) - p.point_stride;
       const V start = bias ? read(bias) : V{};
       const Real factor = as<Real>(factors ? read(factors) : V{});
-      const auto write = [&](int y, const V(&sums)[kTile]) ULNA_LAMBDA {
-        if (y >= height) return;
-        char* const to = output.at(row, column) + y * p.pixel_row + c * output.channel;
-        if constexpr (!kToBytes) {
-          unroll<kTile>([&](auto x) ULNA_LAMBDA {
-            if (x >= width) return;
-            V value = sums[x] + start;
-            if (residual.data) value += read(residual.at(row, column) + y * p.residual_row + x * p.residual_column);
-            if (factors) value = value < 0 ? value * factor : value;
-            store_first(to + x * p.pixel_column, clamp(value, low, high), kElement * count);
+      Real values[kTile][kTile];
+      both_ways<kTile + 2, kTile>(
+          [](auto& in, auto& out) ULNA_LAMBDA { gather(in, out); },
+          [&](int, int) ULNA_LAMBDA { return read(from = opaque(from + p.point_stride)); },
+          [&](int y, const V(&sums)[kTile]) ULNA_LAMBDA {
+            unroll<kTile>([&](auto x) ULNA_LAMBDA { values[y][x] = true_sum<kTile>(sums[x], start); });
           });
-        } else {
+      if constexpr (kToBytes) {
+        Vector<uint8_t> pixels[kTile][kTile];
+        Vector<uint8_t> edge[kTile][kTile];
+        unroll<kTile>([&](auto y) ULNA_LAMBDA {
           const auto steps = [&](int x) ULNA_LAMBDA {
-            return clamp(multiply_add(true_sum<kTile>(sums[x % kTile], start), factor, zero), low, high);
+            return clamp(multiply_add(values[y][x % kTile], factor, zero), low, high);
           };
           const Bytes bytes = narrow_steps(steps(0), steps(1), steps(2), steps(3)) ^ flip;
-          unroll<kTile>([&](auto x) ULNA_LAMBDA {
-            if (x < width) store_first(to + x * p.pixel_column, slice<x * kLanes, kLanes>(bytes), count);
-          });
-        }
-      };
-      both_ways<kTile + 2, kTile>([](auto& in, auto& out) ULNA_LAMBDA { gather(in, out); },
-                                  [&](int, int) ULNA_LAMBDA { return read(from += p.point_stride); }, write);
+          unroll<kTile>([&](auto x) ULNA_LAMBDA { pixels[y][x] = slice<x * kLanes, kLanes>(bytes); });
+        });
+        if (is_whole) return each([&](auto y, auto x) ULNA_LAMBDA { store_first(place(y, x), pixels[y][x], count); });
+        each([&](auto y, auto x) ULNA_LAMBDA { edge[y][x] = pixels[y][x]; });
+        each_inside([&](ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA { store_first(place(y, x), edge[y][x], count); });
+      } else {
+        const auto finish = [&](auto&& over, V(&tile)[kTile][kTile]) ULNA_LAMBDA {
+          if (residual.data) {
+            over([&](auto y, auto x) ULNA_LAMBDA {
+              tile[y][x] += read(residual.at(row, column) + y * p.residual_row + x * p.residual_column);
+            });
+          }
+          if (factors)
+            over([&](auto y, auto x) ULNA_LAMBDA { tile[y][x] = tile[y][x] < 0 ? tile[y][x] * factor : tile[y][x]; });
+          if (capped) over([&](auto y, auto x) ULNA_LAMBDA { tile[y][x] = min(high, tile[y][x]); });
+          over([&](auto y, auto x) ULNA_LAMBDA { store_first(place(y, x), max(low, tile[y][x]), kElement * count); });
+        };
+        if (is_whole) return finish(each, values);
+        V edge[kTile][kTile];
+        each([&](auto y, auto x) ULNA_LAMBDA { edge[y][x] = values[y][x]; });
+        finish(each_inside, edge);
+      }
     });
   });
 }

@@ -53,6 +53,7 @@ unsigned image_types(const Tier& tier, UlnaType points) {
 const UlnaWinograd* winograd(Bounds& b, int operands, int points, unsigned types) {
   const auto* p = b.parameters<UlnaWinograd>(operands);
   if (!p || !b.require(p->tile == 2 || p->tile == 4)) return nullptr;
+  b.require(b.tier.has_masks || b.step.channels >= 4 * b.tier.lanes / b.element(points));
   b.touch(points, types, b.dense(points).times((p->tile + 2) * (p->tile + 2), p->point_stride));
   return p;
 }

@@ -33,10 +33,16 @@ def test_the_default_is_silence(capfd):
 
 def test_arm_nn_options_work_in_the_stock_loader(capfd):
     options = {"number-of-threads": "2", "enable-fast-math": "true", "backends": "GpuAcc, CpuAcc,CpuRef"}
-    options |= {"gpu-tuning-level": "1", "reduce-fp32-to-fp16": "1", "disable-tflite-runtime-fallback": "1"}
+    options |= {"gpu-tuning-level": "1", "reduce-fp32-to-bf16": "1", "disable-tflite-runtime-fallback": "1"}
     ours = delegated(small_network(), delegate=load_delegate(ulna.library_path(), options))
     assert_close(run(ours, IMAGE), run(stock(small_network()), IMAGE))
-    assert lines(capfd) == ["ulna: accepted with no effect: GpuAcc, gpu-tuning-level, reduce-fp32-to-fp16=1"]
+    assert lines(capfd) == ["ulna: accepted with no effect: GpuAcc, gpu-tuning-level, reduce-fp32-to-bf16"]
+
+
+def test_a_tier_without_halves_says_so_and_computes_in_float32(capfd):
+    ours = delegated(small_network(), backends="CpuRef", reduce_fp32_to_fp16=True)
+    assert_close(run(ours, IMAGE), run(stock(small_network()), IMAGE))
+    assert lines(capfd) == ["ulna: accepted with no effect: reduce-fp32-to-fp16 (tier portable computes in float32)"]
 
 
 @pytest.mark.parametrize("word", ["1", "true", "True", "YES", "on", "0", "false", "False", "no", "OFF"])

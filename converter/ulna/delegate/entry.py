@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ulna._ffi import ffi, lib
+from ulna.backends.native import TARGET_NAMES
 from ulna.delegate import planner
 from ulna.delegate.dot import to_dot
 from ulna.delegate.host import HostModel, HostPartition
-from ulna.delegate.plan import TIER_NAMES, Guards, write_plan
+from ulna.delegate.plan import Guards, write_plan
 from ulna.delegate.recorder import RECORDERS
 from ulna.errors import UlnaError
 from ulna.optimizer.partition import Partition
@@ -61,7 +62,7 @@ def compile_partition(request: Any) -> bytes:
     outputs = tuple(request.outputs[i] for i in range(request.output_count))
     nodes = [request.nodes[i] for i in range(request.node_count)]
     host = HostPartition(request.contexts[0], nodes, inputs, outputs)
-    compiled = host.compile(host.present_shapes(), TIER_NAMES[request.options.tier])
+    compiled = host.compile(host.present_shapes(), TARGET_NAMES[request.options.target])
     if recorder := RECORDERS.get(request.options.recorder):
         recorder.record_compile(request, compiled)
     partition = Partition(0, tuple(node.index for node in nodes), (), outputs, inputs, outputs)

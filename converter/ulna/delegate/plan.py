@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ulna._ffi import ffi, lib
+from ulna.backends.native import TARGET_NAMES
 from ulna.ir import Shape
 from ulna.optimizer.partition import Partition
 
@@ -18,7 +19,7 @@ TIER_NAMES = tuple(ffi.string(lib.ulna_tier_name(tier)).decode() for tier in ran
 
 @dataclass(frozen=True)
 class Variant:
-    """A partition's program for one tier and one set of input shapes."""
+    """A partition's program for one tier, with its precision, and one set of input shapes."""
 
     tier: str
     input_shapes: tuple[Shape, ...]
@@ -50,7 +51,7 @@ def write_plan(guards: Guards, partitions: Mapping[Partition, Sequence[Variant]]
     for partition, variants in partitions.items():
         tiers: dict[tuple[tuple[Shape, ...], tuple[Shape, ...], bytes], int] = defaultdict(int)
         for variant in variants:
-            bit = 1 << TIER_NAMES.index(variant.tier)
+            bit = 1 << TARGET_NAMES.index(variant.tier)
             tiers[variant.input_shapes, variant.output_shapes, variant.code] |= bit
             for tensor_and_hash in variant.constants.items():
                 constants[partition.subgraph][tensor_and_hash] |= bit

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ulna._ffi import lib
-from ulna.backends.native import refusal
+from ulna.backends.native import TARGET_NAMES, refusal
 from ulna.delegate.host import Compiled, HostModel
-from ulna.delegate.plan import TIER_NAMES, Guards
+from ulna.delegate.plan import Guards
 from ulna.errors import ModelError, UlnaError
 from ulna.ir import Layer, Shape
 from ulna.ops import DECLARED, OPERATORS
@@ -80,7 +80,7 @@ class _Planner:
             for index, shape in zip(partition.inputs, host.present_shapes(), strict=True)
         )
         try:
-            compiled = host.compile(shapes, TIER_NAMES[self._options.tier])
+            compiled = host.compile(shapes, TARGET_NAMES[self._options.target])
         except Exception as error:
             if isinstance(error, ModelError) and self._has_placeholder_shapes(partition):
                 self._compiled[partition] = None

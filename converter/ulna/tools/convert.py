@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ulna._ffi import lib
 from ulna.backends.native import TIERS
+from ulna.delegate.host import Compiled, HostPartition
 from ulna.delegate.plan import METADATA_NAME, Variant, write_plan
 from ulna.errors import UlnaError
 from ulna.files import write_atomically
@@ -89,6 +90,21 @@ def _compile_all_tiers(
             for tier in TIERS:
                 if (shapes, tier) not in found:
                     progress(f"compiling partition {number} for {tier}")
-                    found[shapes, tier] = (
-                        compiled if tier == compiled.variant.tier else host.compile(shapes, tier)
-                    ).variant
+                    plain = compiled if tier == compiled.variant.tier else host.compile(shapes, tier)
+                    found |= {(shapes, variant.tier): variant for variant in _in_each_precision(host, plain)}
+
+
+def _in_each_precision(host: HostPartition, plain: Compiled) -> Iterator[Variant]:
+    """A choice that cannot change the program costs no compile."""
+    tier, shapes = plain.variant.tier, plain.variant.input_shapes
+    known = {tier: plain}
+
+    def choosing(name: str, choice: str) -> Compiled:
+        before = known[name]
+        matters = before.program and choice in before.program.depends_on
+        return host.compile(shapes, "+".join([tier, *sorted([*name.split("+")[1:], choice])])) if matters else before
+
+    known[f"{tier}+direct"] = choosing(tier, "direct")
+    known[f"{tier}+fp16"] = choosing(tier, "fp16")
+    known[f"{tier}+direct+fp16"] = choosing(f"{tier}+fp16", "direct")
+    return (replace(compiled.variant, tier=name) for name, compiled in known.items())

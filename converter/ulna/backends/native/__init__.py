@@ -10,11 +10,12 @@ from ulna import ops
 from ulna._ffi import ffi, lib
 from ulna.backends.backend import Backend, Executor, Outcome, Precompiled, Substitution
 from ulna.backends.native.encode import encode
+from ulna.backends.native.halves import multiplies_halves
 from ulna.backends.native.lower import LOWERINGS, lower
 from ulna.backends.native.memory import place_in_arena, place_windows
 from ulna.backends.native.schedule import schedule, whole_stage
 from ulna.backends.native.step import Step
-from ulna.backends.native.target import TARGETS
+from ulna.backends.native.target import PRECISIONS, TARGETS, target_named
 from ulna.errors import UlnaError
 from ulna.ir import DType, Graph, Layer, SubgraphView
 from ulna.ops import sizes
@@ -24,9 +25,20 @@ from ulna.optimizer.rewrites.rule import is_fixed
 if TYPE_CHECKING:
     from ulna.network import Network
 
-__all__ = ["TIERS", "NativeBackend", "Program", "ReferenceBackend", "StepInfo", "compile_graph", "refusal"]
+__all__ = [
+    "TARGET_NAMES",
+    "TIERS",
+    "NativeBackend",
+    "Program",
+    "ReferenceBackend",
+    "StepInfo",
+    "compile_graph",
+    "refusal",
+]
 
 TIERS = tuple(TARGETS)
+# By their bit in a plan.
+TARGET_NAMES = tuple(tier + precision for precision in PRECISIONS for tier in TIERS)
 
 
 class StepInfo(NamedTuple):
@@ -44,6 +56,8 @@ class Program:
     arena_bytes: int
     packed_bytes: int
     steps: list[StepInfo]
+    # The choices of precision that would give another program.
+    depends_on: frozenset[str]
 
 
 def refusal(layer: Layer) -> str | None:
@@ -76,14 +90,15 @@ def _needed(steps: Sequence[Step], kinds: tuple[str, ...]) -> list[Step]:
 
 
 def _build_program(graph: Graph, tier: str) -> Program:
-    target = TARGETS[tier]
+    target = target_named(tier)
     context = lower(graph, target)
     load_steps = _needed(context.load_steps, ("PACKED",))
     stages = schedule(_needed(context.steps, ("OUTPUT", "VARIABLE")), target)
     scratch_bytes = max([0, *map(place_windows, stages)])
     arena_bytes = place_in_arena(stages)
+    # Without matrix products, a program for i8mm is the one for dotprod, and a converted model stores it once.
     code = encode(
-        tier,
+        "dotprod" if target.has_matrices and not context.uses_matrices else target.name,
         [whole_stage([step]) for step in load_steps],
         stages,
         tensors=len(graph.inputs) + len(graph.outputs),
@@ -104,7 +119,13 @@ def _build_program(graph: Graph, tier: str) -> Program:
         for n, stage in enumerate(stages)
         for step in stage.steps
     ]
-    return Program(code, arena_bytes + scratch_bytes, sum(buffer.size for buffer in packed), steps)
+    inexact = any(
+        step.kernel == "WINOGRAD_INPUT" and (points := step.operands[0]) and points.dtype is not DType.INT16
+        for step in context.steps
+    )
+    choices = {"direct": inexact, "fp16": target.has_halves and any(map(multiplies_halves, graph))}
+    depends_on = frozenset(choice for choice, matters in choices.items() if matters)
+    return Program(code, arena_bytes + scratch_bytes, sum(buffer.size for buffer in packed), steps, depends_on)
 
 
 class NativeBackend(Backend):
@@ -116,7 +137,7 @@ class NativeBackend(Backend):
     def __init__(self, tier: str | None = None, threads: int = 1) -> None:
         if tier is None and lib.ulna_best_tier() < lib.ULNA_TIER_COUNT:
             tier = ffi.string(lib.ulna_tier_name(lib.ulna_best_tier())).decode()
-        if tier not in TARGETS:
+        if tier is None or tier not in TARGET_NAMES:
             raise UlnaError(f"{'ULNA_ISA' if tier is None else repr(tier)} names no tier; there are {', '.join(TIERS)}")
         if threads < 1:
             raise UlnaError(f"threads must be at least 1, not {threads}")

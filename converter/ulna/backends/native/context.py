@@ -13,8 +13,9 @@ from ulna.backends.native import expression
 from ulna.backends.native.builder import Builder, Margins
 from ulna.backends.native.expansion import expanded
 from ulna.backends.native.expression import Expression, domain_for, stored
+from ulna.backends.native.halves import multiplies_halves, tensors_in_halves
 from ulna.backends.native.target import Target
-from ulna.backends.native.view import BYTES, ELEMENT_BYTES, FLOATS, INTEGER_RANGES, Buffer, Storage, View
+from ulna.backends.native.view import BYTES, ELEMENT_BYTES, FLOATS, HALVES, INTEGER_RANGES, Buffer, Storage, View
 from ulna.ir import DType, Graph, Layer, Tensor
 
 # Beyond these an expression is stored, so that any operator's own can be added within the kernel's limits.
@@ -40,12 +41,13 @@ class Context(Builder):
         self._destinations: dict[Tensor, View] = {}
         self._paddings: dict[Tensor, Padding] = {}
         self._padded: dict[Tensor, View] = {}
-        self._storages: dict[Tensor, Storage] = {}
+        self._storages = dict.fromkeys(tensors_in_halves(graph) if target.in_halves else (), HALVES)
         self._converted: dict[tuple[Tensor, Storage], View] = {}
         # Resource variables, by the hash of their name.
         self.variables: dict[int, Buffer] = {}
         # Products that read the same floats share their quantization.
         self.quantized_rows: dict[tuple[View, bool, DType | None], tuple[View, View]] = {}
+        self.uses_matrices = False
         self._outputs: list[tuple[Tensor, View]] = []
         self._order = {layer: position for position, layer in enumerate(graph)}
         for place, tensor in enumerate((*graph.inputs, *graph.outputs)):
@@ -86,7 +88,7 @@ class Context(Builder):
         return tensor in self._places or tensor in self._destinations or tensor in self._paddings
 
     def is_in_halves(self, layer: Layer) -> bool:
-        return False
+        return self.target.in_halves and multiplies_halves(layer)
 
     def wish_storage(self, tensor: Tensor, storage: Storage) -> None:
         if self.graph.sole_consumer(tensor):
@@ -274,7 +276,9 @@ class Context(Builder):
         whole = self.allocate(
             tuple(size + sum(pair) for size, pair in zip(shape, padding.margins, strict=True)), storage
         )
-        lowest = INTEGER_RANGES.get(storage.dtype, (float(np.finfo(np.float32).min),))[0]
+        lowest = INTEGER_RANGES.get(
+            storage.dtype, (float(np.finfo(np.float16 if storage == HALVES else np.float32).min),)
+        )[0]
         self.fill_margins(whole, padding.margins, lowest if padding.lowest else storage.zero)
         return whole, inside_margins(whole, padding.margins)
 

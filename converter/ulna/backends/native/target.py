@@ -25,15 +25,18 @@ class Target:
     # Whether it has a dot product of 16-bit pairs, and one of 8 bytes for two pixels.
     has_pairs: bool = False
     has_matrices: bool = False
+    # Whether it loads and stores a part of a vector as cheaply as a whole one.
+    has_masks: bool = False
     # What `narrow_steps` wants added to a float. If that is not zero, it wraps values beyond 16 bits.
     rounder: float = 0.0
     # Whether a vector of bytes is looked up in a few instructions.
     has_table: bool = True
     # The second-level cache that one core of the tier can count on.
     cache_bytes: int = 256 << 10
-    # Whether it has half-precision arithmetic, and whether the user has asked for that.
     has_halves: bool = False
+    # What the user has chosen: half precision where the tier has it, and whether floats may go through Winograd.
     in_halves: bool = False
+    fast_math: bool = True
 
     @property
     def dot_depth(self) -> int:
@@ -49,7 +52,9 @@ class Target:
 
 
 _ARM = Target("dotprod", 4, 4, 5, DType.INT8, rounder=1.5 * 2**23, has_halves=True)
-_X86 = Target("avx512", 16, 4, 6, DType.UINT8, has_half_weights=True, has_pairs=True, cache_bytes=1 << 20)
+_X86 = Target(
+    "avx512", 16, 4, 6, DType.UINT8, has_masks=True, has_half_weights=True, has_pairs=True, cache_bytes=1 << 20
+)
 TARGETS = {
     target.name: target
     for target in (
@@ -72,3 +77,11 @@ TARGETS = {
         _X86,
     )
 }
+# In the order of UlnaPrecision. A tier's name with one of these at its end names a target.
+PRECISIONS = ("", "+direct", "+fp16", "+direct+fp16")
+
+
+def target_named(name: str) -> Target:
+    tier, *choices = name.split("+")
+    target = TARGETS[tier]
+    return replace(target, fast_math="direct" not in choices, in_halves="fp16" in choices and target.has_halves)

@@ -147,6 +147,10 @@ def _depthwise(context: Context, output: View, windows: View, weights: Weights, 
     _, height, width, _ = weights.values.shape
     arithmetic = {DType.FLOAT32: FLOAT, DType.FLOAT16: HALF}.get(windows.dtype, QUADS)
     weights, fields = finishing(context, weights, arithmetic, windows.storage, output.storage, finish)
+    if width == 1 and arithmetic.depth == 1:
+        # The kernel's inner loop runs along the window's width.
+        windows, weights = windows.moved_last(4), weights.arranged(weights.values.transposed(0, 2, 1, 3))
+        height, width = width, height
     by_columns = weights.arranged(weights.values.sliced([slice(None)] * 3 + [0]).transposed(0, 2, 1))
     packed = pack(context, by_columns, arithmetic, 1, windows.storage.zero)
     words = parameters(

@@ -5,7 +5,15 @@ from __future__ import annotations
 from ulna.backends.native.context import Context
 from ulna.backends.native.expression import real
 from ulna.backends.native.lower.finish import Finish, finishing
-from ulna.backends.native.lower.weights import Weights, arithmetic_for, dot_type, pack, panel_vectors, zero_left
+from ulna.backends.native.lower.weights import (
+    MATRICES,
+    Weights,
+    arithmetic_for,
+    dot_type,
+    pack,
+    panel_vectors,
+    zero_left,
+)
 from ulna.backends.native.step import parameters
 from ulna.backends.native.view import BYTES, HALVES, Storage, View
 from ulna.ir import DType, Shape, Tensor
@@ -57,6 +65,7 @@ def multiply(
     taps = (height, width, row_stride, column_stride)
 
     arithmetic = arithmetic_for(target, windows.dtype, weights.values, run)
+    context.uses_matrices |= arithmetic is MATRICES
     weights, fields = finishing(context, weights, arithmetic, windows.storage, output.storage, finish)
     values = context.reshaped(weights.values, (*matrices, channels, height * width, run))
     vectors = panel_vectors(target, arithmetic, channels)

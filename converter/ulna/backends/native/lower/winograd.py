@@ -46,12 +46,15 @@ def _usual_size(tensor: Tensor) -> Shape:
 
 def _possible_tiles(target: Target, layer: Layer) -> list[int]:
     source, weights, bias = layer.input(0), layer.input(1), layer.optional_input(2)
-    if not is_fixed(weights) or weights.dtype is DType.FLOAT32:
-        return [2, 4] if is_fixed(weights) else []
+    exact = weights.dtype is not DType.FLOAT32 and target.has_pairs
+    if not is_fixed(weights) or not (exact or target.fast_math):
+        return []
+    if weights.dtype is DType.FLOAT32:
+        return [2, 4]
     # The bounds on integer sums count on weights without a zero point.
     if not source.dtype is weights.dtype is DType.INT8 or Storage.of(weights).zero or (bias and not is_fixed(bias)):
         return []
-    if target.has_pairs:
+    if exact:
         return [tile for tile, limit in _LARGEST_SUMS.items() if 9 * source.shape[3] * 128 * 128 < limit]
     assert weights.quantization is not None
     scale = weights.quantization.scale.max() * (Storage.of(source).scale or 1) / (Storage.of(layer.output).scale or 1)
@@ -66,6 +69,9 @@ def choose_tile(context: Context, layer: Layer) -> int:
     if layer.input(0).dtype in BYTES:
         direct = {0: FLOAT, 2: PAIRS, 4: QUADS}[target.dot_depth]
         transformed = PAIRS if target.has_pairs else FLOAT
+    whole_vector = transformed.channels(target) * transformed.depth
+    if not target.has_masks and (depth < whole_vector or channels < transformed.channels(target)):
+        return 0
     vectors, input_vectors = (-(-count // direct.channels(target)) for count in (channels, depth))
 
     def cycles(tile: int) -> float:
