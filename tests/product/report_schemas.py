@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from ulna.tools import bench, build, convert, device, inspect, profile, run, verify
+from ulna.tools import bench, build, convert, device, inspect, placement, profile, run, verify
 
 FOLDER = Path(__file__).parents[2] / "schemas" / "reports"
 REPORTS = {
@@ -14,6 +14,7 @@ REPORTS = {
     "convert": convert.Conversion,
     "device": device.DeviceRun,
     "inspect": inspect.Summary,
+    "inspect-backends": placement.Placement,
     "profile": profile.Profile,
     "run": run.Run,
     "verify": verify.Verification,

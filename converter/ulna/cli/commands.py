@@ -81,13 +81,22 @@ def inspect(
     model: Model,
     shape: Shapes = None,
     dot: Annotated[Path | None, Option(metavar="FILE", help="Also draw the partitions for Graphviz.")] = None,
+    backends: Annotated[
+        str | None, Option(metavar="A,B", help="Divide the model among these backends, as ulna.optimize does.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Show what runs where, and why."""
     from ulna.cli import display
     from ulna.tools.inspect import inspect
 
-    display.show(inspect(model, shape or (), dot), display.summary, json)
+    if backends is None:
+        display.show(inspect(model, shape or (), dot), display.summary, json)
+        return
+    from ulna.tools.placement import placement
+
+    names = [name.strip() for name in backends.split(",")]
+    display.show(placement(model, names, shape or (), dot), display.placement, json)
 
 
 @app.command(epilog="Example: ulna bench models/ --threads 1 --threads 4 --fail-under 1.0")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ulna.tools.convert import Conversion
     from ulna.tools.device import DeviceRun
     from ulna.tools.inspect import Summary
+    from ulna.tools.placement import Placement
     from ulna.tools.profile import Profile
     from ulna.tools.run import Run
     from ulna.tools.verify import OutputCheck, Verification
@@ -79,6 +80,21 @@ def _counts(counts: Mapping[str, int]) -> str:
 
 def _distance(value: float | None) -> str:
     return "-" if value is None else f"{value:.2e}"
+
+
+def placement(report: Placement) -> Blocks:
+    yield f"{report.model}: {len(report.nodes)} nodes, and {report.conversions} conversions between backends"
+    yield _table(
+        ["backend", ">nodes", ">precompiled layers", "operators"],
+        (
+            (share.backend, sum(share.operators.values()), share.precompiled_layers, _counts(share.operators))
+            for share in report.backends
+        ),
+    )
+    refusals = Counter((name, node.operator, why) for node in report.nodes for name, why in node.refusals.items())
+    if refusals:
+        yield _table(["refused by", "operator", "reason", ">nodes"], ((*key, n) for key, n in sorted(refusals.items())))
+    yield from (f"error: {error}" for error in report.errors)
 
 
 def summary(report: Summary) -> Blocks:

@@ -29,6 +29,7 @@ _SIMPLIFY: tuple[Pass, ...] = (
         broadcasts.RULE,
         clamps.RULE,
         move_transposes.RULE,
+        move_transposes.BEFORE_PAD,
         dilation.RULE,
     ),
     merge_equal_siblings,

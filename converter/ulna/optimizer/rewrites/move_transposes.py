@@ -42,6 +42,11 @@ def _inverse(axes: Shape) -> Shape:
     return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 
 
+def _puts_channels_first(axes: Shape) -> bool:
+    """Channels are best last in any case, so such a transpose is put off for as long as that costs nothing."""
+    return len(axes) > 3 and axes == (0, len(axes) - 1, *range(1, len(axes) - 1))
+
+
 def _data_positions(layer: Layer) -> range:
     if layer.op in _ELEMENTWISE or layer.op == "CONCATENATION":
         return range(len(layer.inputs))
@@ -89,8 +94,7 @@ def _check(graph: Graph, moving: Layer, layer: Layer) -> str | None:
         tensor.is_constant and tensor.shape[0] == len(axes) for tensor in lists
     ):
         return "the layer does not name each axis"
-    # Channels are best last in any case, so putting them first is put off for as long as that costs nothing.
-    puts_channels_first = len(axes) > 3 and axes == (0, len(axes) - 1, *range(1, len(axes) - 1))
+    puts_channels_first = _puts_channels_first(axes)
     is_free = all(_is_free(tensor, axes) for tensor in operands)
     if (puts_channels_first and is_free) or ((puts_channels_first or is_free) and _meets_inverse(layer, axes)):
         return None
@@ -145,4 +149,22 @@ def _replace(graph: Graph, moving: Layer, layer: Layer) -> None:
     substitute(graph, layer, *before, moved, *after)
 
 
+def _check_pad(graph: Graph, pad: Layer, moving: Layer) -> str | None:
+    reader = graph.sole_consumer(moving.output)
+    if reader is None or "padding" not in reader.options or graph.sole_consumer(pad.output) is not moving:
+        return "the padding is not for one convolution or pool"
+    if _puts_channels_first(permutation(moving)):
+        return "the transpose is on its way in the other direction"
+    return None if keeps_values(pad) and keeps_values(moving) else "the quantization changes"
+
+
+def _pad_afterwards(graph: Graph, pad: Layer, moving: Layer) -> None:
+    source, axes = pad.input(0), permutation(moving)
+    moved, pairs = source.like(tuple(source.shape[axis] for axis in axes)), pad.input(1).values()[list(axes)]
+    later = Layer(pad.op, [moved, Tensor.constant(pairs), *pad.inputs[2:]], moving.outputs)
+    substitute(graph, moving, transpose(source, axes, moved), later)
+
+
 RULE = Rule(("TRANSPOSE",), tuple(_MOVABLE), _check, _replace)
+# The first layer's padding has no transpose before it to cancel with. This brings it next to the layer.
+BEFORE_PAD = Rule(("PAD", "PADV2"), ("TRANSPOSE",), _check_pad, _pad_afterwards)
