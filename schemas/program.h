@@ -12,6 +12,7 @@ enum { ULNA_FORMAT_VERSION = 1 };
 // An operand has three outer axes, which the executor walks, then rows, columns and channels, which kernels walk.
 enum { ULNA_OUTER_AXES = 3, ULNA_ROW_AXIS = 3, ULNA_COLUMN_AXIS = 4, ULNA_CHANNEL_AXIS = 5, ULNA_AXES = 6 };
 enum { ULNA_MAX_OPERANDS = 12, ULNA_MAX_STAGE_STEPS = 32, ULNA_TEMPORARIES = 12, ULNA_ALIGNMENT = 64 };
+enum { ULNA_MAX_INSTRUCTIONS = 512 };
 
 typedef enum UlnaType {
   ULNA_TYPE_FLOAT32,
@@ -173,15 +174,17 @@ typedef struct UlnaWinograd {
   int64_t low, high, output_zero;                                  // Floats.
 } UlnaWinograd;
 
-// An elementwise chain works on one running value, x. `a` and `b` are as each operation says.
+// An elementwise chain works on one running value, x. `a` and `b` are numbers or places, as each operation says. The
+// places are the temporaries and then the operands. Only LOAD converts an operand of any type; MUL and ADD_SCALED also
+// convert bytes to float32. Bytes that LOAD and MUL convert to float32 are counted from the whole number b.
 typedef enum UlnaOperation {
-  ULNA_OP_LOAD,        // x = operand a
+  ULNA_OP_LOAD,        // x = place a
   ULNA_OP_SAVE,        // temporary a = x
   ULNA_OP_AFFINE,      // x * a + b
   ULNA_OP_CLAMP,       // between a and b
-  ULNA_OP_ADD_SCALED,  // x + temporary a * b
-  ULNA_OP_SELECT,      // x ? temporary a : temporary b
-  // x and temporary a; where a is negative, x and the number b.
+  ULNA_OP_ADD_SCALED,  // x + place a * b
+  ULNA_OP_SELECT,      // x ? place a : place b
+  // x and place a; where a is negative, x and the number b.
   ULNA_OP_MOVE,
   ULNA_OP_ADD,
   ULNA_OP_SUB,
@@ -200,9 +203,9 @@ typedef enum UlnaOperation {
   ULNA_OP_ABS,
   ULNA_OP_SQUARE,
   ULNA_OP_FLOOR,
-  ULNA_OP_ROUND,       // Ties go to the even number.
-  ULNA_OP_ROUND_AWAY,  // Ties go away from zero.
-  ULNA_OP_TRUNCATE,
+  ULNA_OP_ROUND,          // Ties go to the even number.
+  ULNA_OP_ROUND_AWAY,     // Ties go away from zero.
+  ULNA_OP_ROUND_BETWEEN,  // CLAMP and ROUND_AWAY, for bounds within 2^22.
   ULNA_OP_SQRT,
   ULNA_OP_RSQRT,
   ULNA_OP_EXP,

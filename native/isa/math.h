@@ -17,8 +17,6 @@ ULNA_INLINE Floats round_down(Floats x) {
   return nearest > x ? nearest - 1.0f : nearest;
 }
 
-ULNA_INLINE Floats truncate(Floats x) { return with_sign_of(x, round_down(magnitude(x))); }
-
 // Nudging by the last bit moves ties, and nothing else below 2^22, across the boundary.
 ULNA_INLINE Floats round_away(Floats x) { return round_even(as<Floats>(as<Words>(x) | 1u)); }
 
@@ -71,6 +69,20 @@ ULNA_INLINE Floats tanh(Floats x) {
   const Floats e = exp_minus_one(-2.0f * magnitude(x));
   return with_sign_of(x, magnitude(e * reciprocal(e + 2.0f)));
 }
+
+#if ULNA_HAS_HALF_ARITHMETIC
+// A power of 16 makes infinity, and so exactly zero.
+ULNA_INLINE HalfFloats logistic(HalfFloats x) {
+  const auto halves = splat<HalfFloats, float>;
+  const HalfFloats power = clamp(x * halves(-kLog2E), halves(-14), halves(16));
+  const HalfFloats shifted = power + halves(1536 + 15), rest = power - (shifted - halves(1536 + 15));
+  const HalfFloats series = multiply_add(multiply_add(rest, halves(0.0555f), halves(0.2422f)), rest, halves(0.6932f));
+  const HalfFloats scale = as<HalfFloats>(as<Vector<uint16_t, 8>>(shifted) << 10);
+  const auto sum = as<float16x8_t>(multiply_add(multiply_add(series, rest, halves(1)), scale, halves(1)));
+  const float16x8_t estimate = vrecpeq_f16(sum);
+  return as<HalfFloats>(vmulq_f16(estimate, vrecpsq_f16(sum, estimate)));
+}
+#endif
 
 // x times the normal distribution. The polynomial is a fit to the logarithm of its tail.
 ULNA_INLINE Floats gelu(Floats x) {

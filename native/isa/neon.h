@@ -23,6 +23,12 @@ ULNA_INLINE Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
 ULNA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 ULNA_INLINE Floats square_root(Floats x) { return vsqrtq_f32(x); }
 ULNA_INLINE Floats inverse_root(Floats x) { return 1.0f / square_root(x); }
+// For finite x other than zero. Dividing takes three times as long.
+ULNA_INLINE Floats reciprocal(Floats x) {
+  Floats estimate = vrecpeq_f32(x);
+  unroll<2>([&](auto) ULNA_LAMBDA { estimate *= as<Floats>(vrecpsq_f32(x, estimate)); });
+  return estimate;
+}
 ULNA_INLINE Floats round_even(Floats x) { return vrndnq_f32(x); }
 ULNA_INLINE Ints round_to_int(Floats x) { return vcvtnq_s32_f32(x); }
 ULNA_INLINE Shorts multiply_high(Shorts a, Shorts b) { return vqrdmulhq_s16(a, b); }

@@ -82,7 +82,7 @@ ULNA_INLINE auto slice(V x) {
 
 template <int kHalf, class V, int... I>
 ULNA_INLINE V zip(V a, V b, Sequence<I...>) {
-  return __builtin_shufflevector(a, b, (kHalf * kLanes / 2 + I / 2 + I % 2 * kLanes)...);
+  return __builtin_shufflevector(a, b, (kHalf * sizeof...(I) / 2 + I / 2 + I % 2 * sizeof...(I))...);
 }
 
 // Zipping the halves of a square log2(kLanes) times transposes it.

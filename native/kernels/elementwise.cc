@@ -1,256 +1,250 @@
-// Runs a chain of elementwise operations on a block of vectors that stays in registers, so that a chain costs one pass
-// over memory and one dispatch for each operation and block.
-#include "native/kernels/block.h"
+// Runs a chain of elementwise operations: picks a link for each instruction, and feeds the operands through them.
+#include "native/kernels/links.h"
 
 namespace ulna::ULNA_TIER {
 namespace {
 
-template <class T, int kBlock>
-struct Chain {
-  using Memory = Blocks<T, kBlock>;
-  using V = Memory::V;
-  using Block = Memory::Block;
-  static constexpr bool kFloat = Memory::kFloat;
-  static constexpr int kWidth = Memory::kWidth;
+template <class T>
+struct Chain : Link<T> {
+  using L = Link<T>;
+  using V = L::V;
+  using Run = L::Run;
+  static constexpr bool kSingle = L::kSingle, kHalf = sizeof(T) == 2, kFloat = kSingle || kHalf;
 
-  static ULNA_INLINE V number(int64_t bits) {
-    if constexpr (kFloat) return splat<V>(float_of(bits));
-    return splat<V>(bits);
-  }
-
-  static T integer_operation(int64_t operation, T a, T b) {
-    if (operation == ULNA_OP_POW) {
-      uint64_t result = 1;
-      for (uint64_t base = a; b > 0; b /= 2, base *= base) result *= b % 2 ? base : 1;
-      return static_cast<T>(result);
-    }
-    // Dividing the most negative number by -1 would trap.
-    if (b == -1) return operation == ULNA_OP_FLOOR_MOD ? 0 : static_cast<T>(0 - static_cast<uint64_t>(a));
-    const bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
-    if (operation == ULNA_OP_FLOOR_MOD) return a % b + (rounded_up ? b : 0);
-    return a / b - (operation == ULNA_OP_FLOOR_DIV && rounded_up);
-  }
-
-  // Operations that are long or rare. False for an integer divided by zero.
-  static __attribute__((noinline)) bool in_memory(int64_t operation, V* x, const V* other, const Place place) {
-    if constexpr (kFloat) {
-      // Four at a time, since one alone would wait for its own results.
-      const auto each = [&](auto f) ULNA_LAMBDA {
-        for (ptrdiff_t i = 0; i < place.vectors; i += 4) {
-          unroll<4>([&](auto j) ULNA_LAMBDA { x[i + j] = f(x[i + j], other[i + j]); });
-        }
-      };
-      if (operation == ULNA_OP_POW) each(power);
-      if (operation == ULNA_OP_FLOOR_DIV) each([](V a, V b) ULNA_LAMBDA { return round_down(a / b); });
-      if (operation == ULNA_OP_FLOOR_MOD) each(floor_modulo);
-      if (operation == ULNA_OP_SIN || operation == ULNA_OP_COS) {
-        each([&](V a, V) ULNA_LAMBDA { return far_sine(a, operation == ULNA_OP_COS); });
-      }
+  // Chains of bytes and of halves have no operands of other types.
+  template <class Body>
+  static ULNA_INLINE void with_stored_type(UlnaType type, Body&& body) {
+    if constexpr (sizeof(T) < 4) {
+      body(Tag<T>{});
     } else {
-      for (ptrdiff_t i = 0; i < place.vectors; i++) {
-        for (ptrdiff_t lane = 0; lane < place.elements(i); lane++) {
-          if (operation != ULNA_OP_POW && other[i][lane] == 0) return false;
-          x[i][lane] = integer_operation(operation, x[i][lane], other[i][lane]);
-        }
-      }
+      with_type(type, body);
     }
-    return true;
   }
 
-  template <class Apply>
-  static ULNA_INLINE void float_function(int64_t operation, Apply&& apply) {
+  template <auto kWork>
+  static constexpr Run* kDoing = L::template doing<kWork>;
+
+  template <auto kFunction>
+  static constexpr Run* kUnary = kDoing<L::template unary<kFunction>>;
+
+  template <auto kFunction>
+  static constexpr Run* kWithNumbers = kDoing<L::template with_numbers<kFunction>>;
+
+  template <auto kFunction>
+  static ULNA_INLINE Run* binary(const L& link) {
+    return link.first ? kDoing<L::template with_block<kFunction>> : kDoing<L::template with_number<kFunction>>;
+  }
+
+  static ULNA_INLINE V affine(V x, V scale, V shift) { return multiply_add(x, scale, shift); }
+  static ULNA_INLINE V moved(V, V other) { return other; }
+  static ULNA_INLINE V difference(V x, V other) { return x - other; }
+  static ULNA_INLINE V quotient(V x, V other) { return x / other; }
+  static ULNA_INLINE V floor_quotient(V x, V other) { return round_down(x / other); }
+  static ULNA_INLINE V least(V x, V other) { return min(other, x); }
+  static ULNA_INLINE V greatest(V x, V other) { return max(other, x); }
+  static ULNA_INLINE V sloped(V x, V slope) { return x < 0 ? x * slope : x; }
+  static ULNA_INLINE V equal(V x, V other) { return x == other ? splat<V>(1) : V{}; }
+  static ULNA_INLINE V less(V x, V other) { return x < other ? splat<V>(1) : V{}; }
+  static ULNA_INLINE V less_or_equal(V x, V other) { return x <= other ? splat<V>(1) : V{}; }
+  static ULNA_INLINE V square(V x) { return x * x; }
+  static ULNA_INLINE V rounded(V x) { return round_even(x); }
+  static ULNA_INLINE V root(V x) { return square_root(x); }
+  static ULNA_INLINE V one_over_root(V x) { return inverse_root(x); }
+  static ULNA_INLINE V elu(V x) { return x < 0.0f ? exp_minus_one(x) : x; }
+  static ULNA_INLINE V sigmoid(V x) { return logistic(x); }
+  static ULNA_INLINE V silu(V x) { return x * logistic(x); }
+  static ULNA_INLINE V hard_swish(V x) { return x * splat<V>(1.0f / 6) * clamp(x + splat<V>(3), V{}, splat<V>(6)); }
+  static ULNA_INLINE V absolute(V x) {
+    if constexpr (kSingle) return magnitude(x);
+    return x <= 0 ? V{} - x : x;
+  }
+  static ULNA_INLINE V whole_between(V x, V low, V high) {
+    return as<V>(as<Words>(clamp(x, low, high)) | 1u) + 0x1.8p23f - 0x1.8p23f;
+  }
+
+  static ULNA_INLINE Run* for_singles(int64_t operation, L& link) {
     switch (operation) {
+      case ULNA_OP_POW:
+        return binary<power>(link);
+      case ULNA_OP_FLOOR_DIV:
+        return binary<floor_quotient>(link);
+      case ULNA_OP_FLOOR_MOD:
+        return binary<floor_modulo>(link);
       case ULNA_OP_FLOOR:
-        return apply(round_down);
+        return kUnary<round_down>;
       case ULNA_OP_ROUND:
-        return apply([](V v) ULNA_LAMBDA { return round_even(v); });
+        return kUnary<rounded>;
       case ULNA_OP_ROUND_AWAY:
-        return apply(round_away);
-      case ULNA_OP_TRUNCATE:
-        return apply(truncate);
+        return kUnary<round_away>;
+      case ULNA_OP_ROUND_BETWEEN:
+        return kWithNumbers<whole_between>;
       case ULNA_OP_SQRT:
-        return apply([](V v) ULNA_LAMBDA { return square_root(v); });
+        return kUnary<root>;
       case ULNA_OP_RSQRT:
-        return apply([](V v) ULNA_LAMBDA { return inverse_root(v); });
+        return kUnary<one_over_root>;
       case ULNA_OP_EXP:
-        return apply(exp);
+        return kUnary<exp>;
       case ULNA_OP_LOG:
-        return apply(log);
+        return kUnary<log>;
+      case ULNA_OP_SIN:
+      case ULNA_OP_COS:
+        link.a = operation == ULNA_OP_COS;
+        return kDoing<L::sine>;
       case ULNA_OP_TANH:
-        return apply(tanh);
+        return kUnary<tanh>;
       case ULNA_OP_ELU:
-        return apply([](V v) ULNA_LAMBDA { return v < 0.0f ? exp_minus_one(v) : v; });
-      case ULNA_OP_LOGISTIC:
-        return apply(logistic);
-      case ULNA_OP_SILU:
-        return apply([](V v) ULNA_LAMBDA { return v * logistic(v); });
-      case ULNA_OP_HARD_SWISH:
-        return apply(
-            [](V v) ULNA_LAMBDA { return v * clamp(multiply_add(v, floats(1.0f / 6), floats(0.5f)), V{}, floats(1)); });
+        return kUnary<elu>;
       default:
-        return apply(gelu);
+        return kUnary<gelu>;
     }
   }
 
-  static ULNA_INLINE bool run_block(const Walk& walk, const Place& place, const UlnaInstruction* first,
-                                    const UlnaInstruction* end) {
-    Block x = {}, temporaries[ULNA_TEMPORARIES], spare, spare_other;
-    const V one = splat<V>(1);
-    for (const UlnaInstruction* next = first; next != end; next++) {
-      const int64_t operation = next->operation, a = next->a;
-      const auto each = [&](auto&& body) ULNA_LAMBDA { unroll<kBlock>([&](auto i) ULNA_LAMBDA { x[i] = body(i); }); };
-      const auto unary = [&](auto&& f) ULNA_LAMBDA { each([&](int i) ULNA_LAMBDA { return f(x[i]); }); };
-      const auto binary = [&](auto&& f) ULNA_LAMBDA {
-        if (a >= 0) return each([&, other = temporaries[a]](int i) ULNA_LAMBDA { return f(x[i], other[i]); });
-        unary([&, other = number(next->b)](V v) ULNA_LAMBDA { return f(v, other); });
+  static ULNA_INLINE Run* for_floats(int64_t operation, L& link) {
+    if (operation == ULNA_OP_HARD_SWISH) return kUnary<hard_swish>;
+    if (operation == ULNA_OP_SILU) return kUnary<silu>;
+    if (operation == ULNA_OP_LOGISTIC) return kUnary<sigmoid>;
+    if constexpr (kSingle) {
+      if (operation != ULNA_OP_DIV) return for_singles(operation, link);
+    }
+    return binary<quotient>(link);
+  }
+
+  // `type` is that of the link's first strip.
+  static ULNA_INLINE Run* function_for(int64_t operation, L& link, UlnaType type) {
+    Run* run = nullptr;
+    if constexpr (kSingle) {
+      const auto with_bytes = [&]<class Byte>(Tag<Byte>) ULNA_LAMBDA {
+        if (operation == ULNA_OP_MUL) run = kDoing<L::template with_block<kMultiply, Byte>>;
+        if (operation == ULNA_OP_ADD_SCALED) run = kDoing<L::template add_scaled<Byte>>;
       };
-      switch (operation) {
-        case ULNA_OP_LOAD:
-          Memory::load_block(x, spare, place, walk.operands[a]);
-          break;
-        case ULNA_OP_SAVE:
-          each([&](int i) ULNA_LAMBDA { return temporaries[a][i] = x[i]; });
-          break;
-        case ULNA_OP_AFFINE:
-          unary([scale = number(a), shift = number(next->b)](V v)
-                    ULNA_LAMBDA { return multiply_add(v, scale, shift); });
-          break;
-        case ULNA_OP_CLAMP:
-          unary([low = number(a), high = number(next->b)](V v) ULNA_LAMBDA { return clamp(v, low, high); });
-          break;
-        case ULNA_OP_ADD_SCALED:
-          each([&, scale = number(next->b)](int i)
-                   ULNA_LAMBDA { return multiply_add(temporaries[a][i], scale, x[i]); });
-          break;
-        case ULNA_OP_SELECT:
-          each([&](int i) ULNA_LAMBDA { return x[i] != 0 ? temporaries[a][i] : temporaries[next->b][i]; });
-          break;
-        case ULNA_OP_MOVE:
-          binary([](V, V w) ULNA_LAMBDA { return w; });
-          break;
-        case ULNA_OP_ADD:
-          binary(kAdd);
-          break;
-        case ULNA_OP_SUB:
-          binary([](V v, V w) ULNA_LAMBDA { return v - w; });
-          break;
-        case ULNA_OP_MUL:
-          binary(kMultiply);
-          break;
-        case ULNA_OP_MIN:
-          binary([](V v, V w) ULNA_LAMBDA { return min(w, v); });
-          break;
-        case ULNA_OP_MAX:
-          binary([](V v, V w) ULNA_LAMBDA { return max(w, v); });
-          break;
-        case ULNA_OP_PRELU:
-          binary([](V v, V w) ULNA_LAMBDA { return v < 0 ? v * w : v; });
-          break;
-        case ULNA_OP_EQUAL:
-          binary([&](V v, V w) ULNA_LAMBDA { return v == w ? one : V{}; });
-          break;
-        case ULNA_OP_LESS:
-          binary([&](V v, V w) ULNA_LAMBDA { return v < w ? one : V{}; });
-          break;
-        case ULNA_OP_LESS_EQUAL:
-          binary([&](V v, V w) ULNA_LAMBDA { return v <= w ? one : V{}; });
-          break;
-        case ULNA_OP_ABS:
-          unary([](V v) ULNA_LAMBDA { return v <= 0 ? V{} - v : v; });
-          break;
-        case ULNA_OP_SQUARE:
-          unary([](V v) ULNA_LAMBDA { return v * v; });
-          break;
-        case ULNA_OP_DIV:
-          if constexpr (kFloat) {
-            binary([](V v, V w) ULNA_LAMBDA { return v / w; });
-            break;
-          }
-          [[fallthrough]];
-        case ULNA_OP_SIN:
-        case ULNA_OP_COS:
-          if constexpr (kFloat) {
-            V largest = {};
-            unroll<kBlock>([&](auto i) ULNA_LAMBDA { largest = max(largest, magnitude(x[i])); });
-            if (fold(largest, kMax) < kNearAngle) {
-              unary([turn = floats(operation == ULNA_OP_COS ? 0.5f : 0)](V v)
-                        ULNA_LAMBDA { return near_sine(v, turn); });
-              break;
-            }
-          }
-          [[fallthrough]];
-        case ULNA_OP_POW:
-        case ULNA_OP_FLOOR_DIV:
-        case ULNA_OP_FLOOR_MOD:
-          unroll<kBlock>([&](auto i) ULNA_LAMBDA { spare[i] = x[i], spare_other[i] = number(next->b); });
-          if (!in_memory(operation, spare, a < 0 ? spare_other : temporaries[a], place)) return false;
-          each([&](int i) ULNA_LAMBDA { return spare[i]; });
-          break;
-        default:
-          if constexpr (kFloat) float_function(operation, unary);
-      }
+      if (type == ULNA_TYPE_INT8) with_bytes(Tag<int8_t>{});
+      if (type == ULNA_TYPE_UINT8) with_bytes(Tag<uint8_t>{});
+      if (run) return run;
     }
-    Memory::store_block(x, spare, place, walk.operands[0]);
-    return true;
+    switch (operation) {
+      case ULNA_OP_LOAD:
+        with_stored_type(type, [&]<class Stored>(Tag<Stored>) { run = kDoing<L::template load_block<Stored>>; });
+        return run;
+      case ULNA_OP_SAVE:
+        return kDoing<L::save>;
+      case ULNA_OP_AFFINE:
+        return kWithNumbers<affine>;
+      case ULNA_OP_CLAMP:
+        return kWithNumbers<clamp<V>>;
+      case ULNA_OP_ADD_SCALED:
+        return kDoing<L::template add_scaled<T>>;
+      case ULNA_OP_SELECT:
+        return kDoing<L::select>;
+      case ULNA_OP_MOVE:
+        return binary<moved>(link);
+      case ULNA_OP_ADD:
+        return binary<kAdd>(link);
+      case ULNA_OP_SUB:
+        return binary<difference>(link);
+      case ULNA_OP_MUL:
+        return binary<kMultiply>(link);
+      case ULNA_OP_MIN:
+        return binary<least>(link);
+      case ULNA_OP_MAX:
+        return binary<greatest>(link);
+      case ULNA_OP_PRELU:
+        return binary<sloped>(link);
+      case ULNA_OP_EQUAL:
+        return binary<equal>(link);
+      case ULNA_OP_LESS:
+        return binary<less>(link);
+      case ULNA_OP_LESS_EQUAL:
+        return binary<less_or_equal>(link);
+      case ULNA_OP_ABS:
+        return kUnary<absolute>;
+      case ULNA_OP_SQUARE:
+        return kUnary<square>;
+      default:
+        if constexpr (kFloat) {
+          return for_floats(operation, link);
+        } else {
+          link.a = static_cast<T>(operation);
+          return L::one_by_one;
+        }
+    }
   }
 
-  static __attribute__((noinline)) UlnaStatus run(const Call& call, const Walk& walk, bool along_columns) {
-    const auto* first = reinterpret_cast<const UlnaInstruction*>(call.parameters + 1);
-    const auto* end = reinterpret_cast<const UlnaInstruction*>(call.parameters + call.step->parameters);
-    const size_t channels = walk.channels, columns = walk.columns;
-    Place place;
-    place.along_columns = along_columns;
-    const size_t columns_at_once = place.along_columns ? kBlock : 1;
-    const size_t channels_at_once = place.along_columns ? kWidth : kBlock * kWidth;
-    // A last block steps back to be whole, and repeats some work, unless that would read its own results.
-    bool steps_back = channels > channels_at_once;
-    for (int i = 1; i < call.step->operands; i++) steps_back &= walk.operands[i].data != walk.operands[0].data;
-    for (place.y = 0; place.y < walk.rows; place.y++) {
-      for (size_t x = 0; x < columns; x += columns_at_once) {
-        for (size_t channel = 0; channel < channels; channel += channels_at_once) {
-          place.x = x, place.channel = steps_back ? min(channel, channels - channels_at_once) : channel;
-          const size_t count = min(channels_at_once, channels - place.channel);
-          place.vectors = place.along_columns ? min(columns_at_once, columns - x) : (count + kWidth - 1) / kWidth;
-          place.count = min<size_t>(count, kWidth), place.last_count = (count - 1) % kWidth + 1;
-          place.is_whole = place.vectors == kBlock && place.last_count == kWidth;
-          if (!run_block(walk, place, first, end)) return ULNA_DIVISION_BY_ZERO;
-        }
+  static ULNA_INLINE T number(int64_t bits) {
+    if constexpr (kFloat) return static_cast<T>(float_of(bits));
+    return static_cast<T>(bits);
+  }
+
+  static UlnaStatus compute(const Call& call) {
+    const auto* const instructions = reinterpret_cast<const UlnaInstruction*>(call.parameters + 1);
+    const int operands = static_cast<int>(call.step->operands), length = static_cast<int>(call.step->parameters) / 3;
+    Line lines[ULNA_MAX_OPERANDS];
+    typename L::Block temporaries[ULNA_TEMPORARIES];
+    Strip saved[ULNA_TEMPORARIES];
+    // The chain starts with a load. One that has none starts with whatever a temporary holds.
+    L* const links = static_cast<L*>(__builtin_alloca((length + 2) * sizeof(L)));
+    L* link = links;
+    UlnaStatus (*start)(const L*, size_t) = L::template start<T>;
+    const auto source = [&](int64_t place) ULNA_LAMBDA -> const Strip* {
+      if (place >= ULNA_TEMPORARIES) return &lines[place - ULNA_TEMPORARIES].strip;
+      return &(saved[place] = {reinterpret_cast<char*>(temporaries[place]), 0});
+    };
+    if (instructions[0].operation != ULNA_OP_LOAD) *link++ = {nullptr, source(0)};
+    for (const UlnaInstruction* next = instructions; next != instructions + length; next++, link++) {
+      const auto [operation, a, b] = *next;
+      UlnaType type = ULNA_TYPE_COUNT;
+      *link = {nullptr, nullptr, nullptr, number(a), number(b)};
+      if (operation < ULNA_OP_ABS && operation != ULNA_OP_AFFINE && operation != ULNA_OP_CLAMP && a >= 0) {
+        link->first = source(a);
+        if (a >= ULNA_TEMPORARIES) type = call.operands[a - ULNA_TEMPORARIES].type;
       }
+      if (operation == ULNA_OP_SELECT) link->second = source(b);
+      if (link == links) {
+        with_stored_type(type, [&]<class Stored>(Tag<Stored>) { start = L::template start<Stored>; });
+      } else {
+        link->run = function_for(operation, *link, type);
+      }
+    }
+    link->first = &lines[0].strip;
+    with_stored_type(call.operands[0].type, [&]<class Stored>(Tag<Stored>) {
+      if constexpr (kSingle || !kSame<Stored, Half>) link->run = L::template end<Stored>;
+    });
+
+    int widest = 1;
+    for (int i = 0; i < operands; i++) widest = max(widest, kTypeBytes[call.operands[i].type]);
+    const ptrdiff_t most = kStripBytes >> __builtin_ctz(widest);
+    for (int i = 0; i < operands; i++) lines[i].open(call, i, most);
+    for (ptrdiff_t left = call.rows * call.columns * call.channels, count; left; left -= count) {
+      count = left;
+      for (int i = 0; i < operands; i++) count = min(count, lines[i].reach(most));
+      count = count >= L::kBlock ? count & -L::kBlock : min<ptrdiff_t>(left, L::kBlock);
+      for (int i = 1; i < operands; i++) lines[i].read(count, L::kBlock);
+      const UlnaStatus status = lines[0].write(count, L::kBlock, [&] { return start(links, count); });
+      if (status) return status;
     }
     return ULNA_OK;
   }
 };
-
-// Long blocks spread the cost of dispatch, and short ones waste less at the edges.
-template <class T, int kLong>
-ULNA_INLINE UlnaStatus run_in_best_blocks(const Call& call) {
-  constexpr size_t kShort = 4, kWidth = Blocks<T, kShort>::kWidth, kDispatch = 6, kEdge = 12;
-  const Walk walk(call, static_cast<int>(call.step->operands));
-  const size_t columns = walk.columns, channels = walk.channels, vectors = (channels + kWidth - 1) / kWidth;
-  const auto cost = [&](size_t block, bool along_columns) ULNA_LAMBDA {
-    const size_t length = along_columns ? columns : vectors, lines = along_columns ? vectors : columns;
-    const bool has_edge = along_columns ? channels < kWidth || columns % block : channels < block * kWidth;
-    return lines * ((length + block - 1) / block * (block + kDispatch) + has_edge * kEdge);
-  };
-  const bool short_way = cost(kShort, true) < cost(kShort, false), long_way = cost(kLong, true) < cost(kLong, false);
-  return cost(kLong, long_way) < cost(kShort, short_way) ? Chain<T, kLong>::run(call, walk, long_way)
-                                                         : Chain<T, kShort>::run(call, walk, short_way);
-}
 
 }  // namespace
 
 UlnaStatus elementwise(const Call& call) {
   switch (call.parameters[0]) {
     case ULNA_TYPE_FLOAT32:
-      return run_in_best_blocks<float, kShape.chain_vectors>(call);
+      return Chain<float>::compute(call);
     case ULNA_TYPE_INT32:
-      return run_in_best_blocks<int32_t, kShape.chain_vectors>(call);
+      return Chain<int32_t>::compute(call);
     case ULNA_TYPE_INT64:
-      return run_in_best_blocks<int64_t, 4>(call);
+      return Chain<int64_t>::compute(call);
     case ULNA_TYPE_INT8:
-      return run_in_best_blocks<int8_t, 8>(call);
+      return Chain<int8_t>::compute(call);
+#if ULNA_HAS_HALF_ARITHMETIC
+    case ULNA_TYPE_FLOAT16:
+      return Chain<_Float16>::compute(call);
+#endif
+    case ULNA_TYPE_UINT8:
+      return Chain<uint8_t>::compute(call);
     default:
-      return run_in_best_blocks<uint8_t, 8>(call);
+      return ULNA_BAD_PROGRAM;
   }
 }
 

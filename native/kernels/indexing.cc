@@ -1,5 +1,5 @@
 // Kernels whose addresses come from data: gather, scatter and densify. Each checks every index before it uses it.
-#include "native/kernels/kernels.h"
+#include "native/kernels/bytes.h"
 
 namespace ulna::ULNA_TIER {
 namespace {
@@ -47,15 +47,7 @@ UlnaStatus move_indexed(const Call& call, Move move) {
 template <bool kScatters>
 UlnaStatus copy_indexed(const Call& call) {
   const ptrdiff_t size = call.channels * kTypeBytes[call.operands[0].type];
-  const auto with = [&](auto move) { return move_indexed<kScatters>(call, move); };
-  if (size == 1) return with([](char* to, const char* from) ULNA_LAMBDA { *to = *from; });
-  if (size == 4) return with([](char* to, const char* from) ULNA_LAMBDA { store(to, load<uint32_t>(from)); });
-  if (size < 16) return with([size](char* to, const char* from) ULNA_LAMBDA { copy_few<8>(to, from, size); });
-  if (size >= 1024) return with([size](char* to, const char* from) { __builtin_memmove(to, from, size); });
-  return with([size](char* to, const char* from) ULNA_LAMBDA {
-    in_vectors<kVectorBytes>(size, [&](ptrdiff_t i, ptrdiff_t count)
-                                       ULNA_LAMBDA { store_first(to + i, load_first<Bytes>(from + i, count), count); });
-  });
+  return size ? with_copier(size, [&](auto move) { return move_indexed<kScatters>(call, move); }) : ULNA_OK;
 }
 
 template <class T, auto kCombine>

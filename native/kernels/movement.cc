@@ -1,5 +1,5 @@
 // Kernels that move elements without arithmetic: strided copy, padding and table look-up.
-#include "native/kernels/kernels.h"
+#include "native/kernels/bytes.h"
 
 namespace ulna::ULNA_TIER {
 namespace {
@@ -8,21 +8,10 @@ template <class Body>
 ULNA_INLINE void each_line(const Walk& walk, Body&& body) {
   const Operand output = walk.operands[0], input = walk.operands[1];
   for (ptrdiff_t y = 0, rows = walk.rows, columns = walk.columns; y < rows; y++) {
-    for (ptrdiff_t x = 0; x < columns; x++) body(output.at(y, x), input.at(y, x));
+    char* to = output.at(y, 0);
+    const char* from = input.at(y, 0);
+    for (ptrdiff_t x = 0; x < columns; x++, to += output.column, from += input.column) body(to, from);
   }
-}
-
-template <class Body>
-ULNA_INLINE void with_element_size(ptrdiff_t size, Body&& body) {
-  if (size == 1) body(Tag<uint8_t>{});
-  if (size == 2) body(Tag<uint16_t>{});
-  if (size == 4) body(Tag<uint32_t>{});
-  if (size == 8) body(Tag<uint64_t>{});
-}
-
-ULNA_INLINE void fill(char* to, Bytes pattern, ptrdiff_t size) {
-  in_vectors<kVectorBytes>(size,
-                           [&](ptrdiff_t i, ptrdiff_t count) ULNA_LAMBDA { store_first(to + i, pattern, count); });
 }
 
 // The input's columns and the output's channels are neighbours. Squares of them are turned in registers.
@@ -54,9 +43,8 @@ void copy_elements(const Walk& walk) {
   const ptrdiff_t channels = walk.channels, to_stride = walk.operands[0].channel,
                   from_stride = walk.operands[1].channel;
   if (to_stride == sizeof(T) && from_stride == 0) {
-    return each_line(walk, [&](char* to, const char* from) ULNA_LAMBDA {
-      fill(to, as<Bytes>(splat<Vector<T, kVectorBytes / sizeof(T)>>(load<T>(from))), channels * sizeof(T));
-    });
+    return each_line(walk, [&](char* to, const char* from)
+                               ULNA_LAMBDA { fill_run(to, repeated(load<T>(from)), channels * sizeof(T)); });
   }
   if constexpr (sizeof(T) <= 4) {
     const bool turns = to_stride == sizeof(T) && walk.operands[1].column == sizeof(T);
@@ -65,7 +53,9 @@ void copy_elements(const Walk& walk) {
     }
   }
   each_line(walk, [&](char* to, const char* from) ULNA_LAMBDA {
-    for (ptrdiff_t c = 0; c < channels; c++) store(to + c * to_stride, load<T>(from + c * from_stride));
+    in_vectors<4>(channels, [&](ptrdiff_t, ptrdiff_t count) ULNA_LAMBDA {
+      for (ptrdiff_t i = 0; i < count; i++, to += to_stride, from += from_stride) store(to, load<T>(from));
+    });
   });
 }
 
@@ -76,16 +66,8 @@ UlnaStatus copy(const Call& call) {
   const ptrdiff_t element = kTypeBytes[walk.operands[0].type], size = walk.channels * element;
   if (walk.operands[0].channel != element || walk.operands[1].channel != element) {
     with_element_size(element, [&](auto tag) { copy_elements<typename decltype(tag)::Type>(walk); });
-  } else if (size >= 1024) {
-    each_line(walk, [&](char* to, const char* from) { __builtin_memmove(to, from, size); });
-  } else if (size < 16) {
-    each_line(walk, [&](char* to, const char* from) ULNA_LAMBDA { copy_few<8>(to, from, size); });
-  } else {
-    each_line(walk, [&](char* to, const char* from) ULNA_LAMBDA {
-      in_vectors<kVectorBytes>(size, [&](ptrdiff_t i, ptrdiff_t count) ULNA_LAMBDA {
-        store_first(to + i, load_first<Bytes>(from + i, count), count);
-      });
-    });
+  } else if (size) {
+    with_copier(size, [&](auto move) ULNA_LAMBDA { each_line(walk, move); });
   }
   return ULNA_OK;
 }
@@ -95,13 +77,10 @@ UlnaStatus border(const Call& call) {
   const Operand output = call.operands[0];
   const ptrdiff_t element = kTypeBytes[output.type], pixel = call.channels * element;
   Bytes pattern = {};
-  with_element_size(element, [&](auto tag) {
-    using T = typename decltype(tag)::Type;
-    pattern = as<Bytes>(splat<Vector<T, kVectorBytes / sizeof(T)>>(p.value));
-  });
+  with_element_size(element, [&]<class T>(Tag<T>) { pattern = repeated(static_cast<T>(p.value)); });
   const auto set = [&](ptrdiff_t y, ptrdiff_t x, ptrdiff_t count) ULNA_LAMBDA {
-    if (output.column == pixel) return fill(output.at(y, x), pattern, count * pixel);
-    for (ptrdiff_t i = 0; i < count; i++) fill(output.at(y, x + i), pattern, pixel);
+    if (output.column == pixel) return fill_run(output.at(y, x), pattern, count * pixel);
+    for (ptrdiff_t i = 0; i < count; i++) fill_run(output.at(y, x + i), pattern, pixel);
   };
   for (ptrdiff_t y = 0; y < call.rows; y++) {
     const bool edge = call.first_row + y < p.top || call.first_row + y >= call.step->rows - p.bottom;

@@ -5,6 +5,9 @@
 namespace ulna::ULNA_TIER {
 namespace {
 
+[[maybe_unused]] constexpr int16_t widened(int8_t x) { return x; }
+[[maybe_unused]] constexpr uint16_t widened(uint8_t x) { return x; }
+
 // How elements of one type are read and combined. Bytes are summed as int32, and compared as they are.
 template <class Stored, class Result, auto kCombine>
 struct Reduction {
@@ -12,7 +15,11 @@ struct Reduction {
   using V = Vector<Result, kWidth>;
 
   static ULNA_INLINE V read(const char* from, ptrdiff_t count) {
-    return __builtin_convertvector(load_first<Vector<Stored, kWidth>>(from, count * sizeof(Stored)), V);
+    if constexpr (kSame<Stored, Half>) {
+      return load_as<float, Half>(from, count);
+    } else {
+      return __builtin_convertvector(load_first<Vector<Stored, kWidth>>(from, count * sizeof(Stored)), V);
+    }
   }
 
   template <int kVectors>
@@ -44,11 +51,24 @@ struct Reduction {
           take(Index<4>{}, kWidth);
         } else if (channels - c >= 2 * kWidth) {
           take(Index<2>{}, kWidth);
+        } else if (channels - c >= kWidth) {
+          take(Index<1>{}, kWidth);
+        } else if (c > 0) {
+          // The last vector steps back to be whole.
+          c = channels - kWidth;
         } else {
-          take(Index<1>{}, min<ptrdiff_t>(kWidth, channels - c));
+          take(Index<1>{}, channels);
         }
       }
     });
+  }
+
+  // The four bytes of each lane, added up.
+  static ULNA_INLINE Ints sums_of_four(const char* from) {
+    using Pairs = Vector<decltype(widened(Stored{})), kVectorBytes / 2>;
+    const Pairs both = load<Pairs>(from);
+    const Ints pairs = as<Ints>((as<Pairs>(as<Vector<uint16_t, kVectorBytes / 2>>(both) << 8) >> 8) + (both >> 8));
+    return (as<Ints>(as<Words>(pairs) << 16) >> 16) + (pairs >> 16);
   }
 
   static ULNA_INLINE Result of_row(const char* from, ptrdiff_t length, Result neutral) {
@@ -56,6 +76,10 @@ struct Reduction {
     V totals[4] = {nothing, nothing, nothing, nothing};
     ptrdiff_t done = 0;
     for (; done + 4 * kWidth <= length; done += 4 * kWidth) {
+      if constexpr (sizeof(Stored) == 1 && kSame<const decltype(kCombine), decltype(kAdd)>) {
+        totals[0] += sums_of_four(from + done);
+        continue;
+      }
       unroll<4>([&](auto v) ULNA_LAMBDA {
         totals[v] = kCombine(totals[v], read(from + (done + v * kWidth) * sizeof(Stored), kWidth));
       });
@@ -87,32 +111,41 @@ constexpr T largest() {
 
 // Calls body(Reduction, its neutral element).
 template <class Body>
-void with_reduction(UlnaType type, int64_t reduction, Body&& body) {
-  with_type(type, [&](auto tag) {
-    using T = typename decltype(tag)::Type;
-    if constexpr (!kSame<T, Half>) {
+UlnaStatus with_reduction(UlnaType type, int64_t reduction, Body&& body) {
+  UlnaStatus status = ULNA_BAD_PROGRAM;
+  const auto when = [&](UlnaReduction wanted, auto how, auto neutral) {
+    if (reduction == wanted) body(how, neutral), status = ULNA_OK;
+  };
+  with_type(type, [&]<class T>(Tag<T>) {
+    if constexpr (kSame<T, Half>) {
+#if ULNA_HAS_HALF_ARITHMETIC
+      when(ULNA_REDUCE_SUM, Reduction<Half, float, kAdd>{}, 0.0f);
+      when(ULNA_REDUCE_PRODUCT, Reduction<Half, float, kMultiply>{}, 1.0f);
+      when(ULNA_REDUCE_MIN, Reduction<_Float16, _Float16, kMin>{}, static_cast<_Float16>(kInfinity));
+      when(ULNA_REDUCE_MAX, Reduction<_Float16, _Float16, kMax>{}, static_cast<_Float16>(-kInfinity));
+#endif
+    } else {
       using Total = decltype(T{} + T{});
-      constexpr T kLeast = static_cast<T>(kSame<T, uint8_t> ? 0 : -largest<T>() - 1);
-      if (reduction == ULNA_REDUCE_SUM) body(Reduction<T, Total, kAdd>{}, Total{0});
-      if (reduction == ULNA_REDUCE_PRODUCT) body(Reduction<T, Total, kMultiply>{}, Total{1});
-      if (reduction == ULNA_REDUCE_MIN) body(Reduction<T, T, kMin>{}, largest<T>());
-      if (reduction == ULNA_REDUCE_MAX) body(Reduction<T, T, kMax>{}, kLeast);
+      when(ULNA_REDUCE_SUM, Reduction<T, Total, kAdd>{}, Total{0});
+      // Quantized factors are multiplied as floats.
+      if constexpr (sizeof(T) >= 4) when(ULNA_REDUCE_PRODUCT, Reduction<T, T, kMultiply>{}, T{1});
+      when(ULNA_REDUCE_MIN, Reduction<T, T, kMin>{}, largest<T>());
+      when(ULNA_REDUCE_MAX, Reduction<T, T, kMax>{}, static_cast<T>(kSame<T, uint8_t> ? 0 : -largest<T>() - 1));
     }
   });
+  return status;
 }
 
 }  // namespace
 
 UlnaStatus pool(const Call& call) {
-  with_reduction(call.operands[1].type, call.as<UlnaPool>().reduction,
-                 [&](auto reduction, auto neutral) { reduction.over_taps(call, neutral); });
-  return ULNA_OK;
+  return with_reduction(call.operands[1].type, call.as<UlnaPool>().reduction,
+                        [&](auto reduction, auto neutral) { reduction.over_taps(call, neutral); });
 }
 
 UlnaStatus reduce(const Call& call) {
-  with_reduction(call.operands[1].type, call.as<UlnaReduce>().reduction,
-                 [&](auto reduction, auto neutral) { reduction.over_channels(call, neutral); });
-  return ULNA_OK;
+  return with_reduction(call.operands[1].type, call.as<UlnaReduce>().reduction,
+                        [&](auto reduction, auto neutral) { reduction.over_channels(call, neutral); });
 }
 
 }  // namespace ulna::ULNA_TIER

@@ -4,40 +4,53 @@
 namespace ulna::check {
 namespace {
 
-bool is_sound(const UlnaInstruction& instruction, int64_t operands, bool floating) {
-  const auto temporary = [](int64_t number) { return number >= 0 && number < ULNA_TEMPORARIES; };
-  switch (instruction.operation) {
+bool is_sound(const Bounds& b, const UlnaInstruction& instruction) {
+  const auto [operation, first, second] = instruction;
+  const int64_t domain = b.words[0];
+  const auto is_place = [&](int64_t place, unsigned other_types = 0) {
+    if (place < ULNA_TEMPORARIES) return place >= 0 && operation != ULNA_OP_LOAD;
+    const int64_t operand = place - ULNA_TEMPORARIES;
+    if (operand == 0 || operand >= b.step.operands) return false;
+    const UlnaType type = b.type(static_cast<int>(operand));
+    return type == domain || kTypeBytes[domain] == 1 || (type_bit(type) & other_types);
+  };
+  const unsigned converted = domain == ULNA_TYPE_FLOAT32 ? kByte : 0;
+  switch (operation) {
     case ULNA_OP_LOAD:
-      return instruction.a > 0 && instruction.a < operands;
+      return is_place(first, kAnyType);
+    case ULNA_OP_SAVE:
+      return first >= 0 && first < ULNA_TEMPORARIES;
     case ULNA_OP_AFFINE:
     case ULNA_OP_CLAMP:
       return true;
     case ULNA_OP_SELECT:
-      return temporary(instruction.a) && temporary(instruction.b);
-    case ULNA_OP_SAVE:
+      return is_place(first) && is_place(second);
     case ULNA_OP_ADD_SCALED:
-      return temporary(instruction.a);
+      return is_place(first, converted);
     default:
-      return instruction.operation >= 0 && instruction.operation < (floating ? ULNA_OP_COUNT : ULNA_OP_FLOOR) &&
-             instruction.a < ULNA_TEMPORARIES;
+      if (operation >= ULNA_OP_ABS) return operation < (domain <= ULNA_TYPE_FLOAT16 ? ULNA_OP_COUNT : ULNA_OP_FLOOR);
+      return operation >= 0 && (first < 0 || is_place(first, operation == ULNA_OP_MUL ? converted : 0));
   }
 }
 
 unsigned result_of(const Bounds& b, int64_t reduction) {
   const bool widens = b.element(1) < 4 && (reduction == ULNA_REDUCE_SUM || reduction == ULNA_REDUCE_PRODUCT);
-  return widens ? kInt32 : type_bit(b.type(1));
+  return !widens ? type_bit(b.type(1)) : b.type(1) == ULNA_TYPE_FLOAT16 ? kFloat : kInt32;
 }
 
 }  // namespace
 
 void elementwise(Bounds& b) {
-  if (!b.require(b.step.parameters % 3 == 1)) return;
-  const bool floating = b.words[0] == ULNA_TYPE_FLOAT32;
-  const bool bytes = b.words[0] == ULNA_TYPE_INT8 || b.words[0] == ULNA_TYPE_UINT8;
-  b.require(floating || bytes || b.words[0] == ULNA_TYPE_INT32 || b.words[0] == ULNA_TYPE_INT64);
+  const int64_t length = b.step.parameters / 3;
+  if (!b.require(b.step.parameters % 3 == 1) || !b.between(length, 1, ULNA_MAX_INSTRUCTIONS)) return;
+  const int64_t domain = b.words[0];
+  if (!b.between(domain, 0, ULNA_TYPE_COUNT - 1) || !b.require(domain != ULNA_TYPE_INT16)) return;
   const auto* const instructions = reinterpret_cast<const UlnaInstruction*>(b.words + 1);
-  for (int64_t i = 0; i < b.step.parameters / 3; i++) b.require(is_sound(instructions[i], b.step.operands, floating));
-  for (int i = 0; i < b.step.operands; i++) b.touch(i, bytes ? kByte : i ? kAnyType : kAnyType & ~kHalf, b.channels(i));
+  for (int64_t i = 0; i < length; i++) b.require(is_sound(b, instructions[i]));
+  const unsigned types = kTypeBytes[domain] == 1 ? kByte : domain == ULNA_TYPE_FLOAT16 ? kHalf : kAnyType;
+  for (int i = 0; i < b.step.operands; i++) {
+    b.touch(i, i || domain <= ULNA_TYPE_FLOAT16 ? types : types & ~kHalf, b.channels(i));
+  }
 }
 
 void lookup(Bounds& b) {
@@ -51,14 +64,14 @@ void pool(Bounds& b) {
   const auto* p = b.parameters<UlnaPool>(2);
   if (!p || !b.between(p->reduction, 0, ULNA_REDUCE_MAX)) return;
   b.touch(0, result_of(b, p->reduction), b.dense(0));
-  b.touch(1, kAnyType & ~kHalf, b.dense(1).over(p->taps));
+  b.touch(1, kAnyType, b.dense(1).over(p->taps));
 }
 
 void reduce(Bounds& b) {
   const auto* p = b.parameters<UlnaReduce>(2);
   if (!p || !b.between(p->reduction, 0, ULNA_REDUCE_MAX)) return;
   b.touch(0, result_of(b, p->reduction), Reach::bytes(b.element(0)));
-  b.touch(1, kAnyType & ~kHalf, b.dense(1));
+  b.touch(1, kAnyType, b.dense(1));
 }
 
 void softmax(Bounds& b) {
@@ -78,7 +91,7 @@ void normalize(Bounds& b) {
 void interpolate(Bounds& b) {
   const auto* p = b.parameters<UlnaInterpolate>(3);
   if (!p) return;
-  b.touch(0, kFloat, b.dense(0));
+  b.touch(0, b.type(1) == ULNA_TYPE_FLOAT16 ? kFloat | kHalf : kFloat, b.dense(0));
   b.touch(1, kAnyType, b.dense(1).times(p->count, p->stride));
   b.touch(2, kInt32, Reach::bytes(8));
 }

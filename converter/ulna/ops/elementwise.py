@@ -34,7 +34,7 @@ def _comparison(name: str, words: str) -> Operator:
 
 _POWER_OF_TWO_SCALES = Option("pot_scale_int16", False)
 _ORDERED = "f32 q8 qu8 i32 i64"
-_CASTABLE = "f32|i32|i64|i16|i8|u8|bool|q8|qu8|q16"
+_CASTABLE = "f32|f16|i32|i64|i16|i8|u8|bool|q8|qu8|q16"
 _SELECT_INPUTS = "condition:0-6 if_true:0-6 if_false:0-6"
 
 OPERATORS = (

@@ -177,9 +177,6 @@ class Builder:
             append_joined(ordered, *axis)
         if kernel == "COPY":
             ordered = _ordered_for_copy(ordered, views[0].element)
-        elif len(ordered) > 1 and ordered[-1][0] <= self.target.lanes // 4:
-            # A few channels would leave most of each vector idle. Gathering a long axis lane by lane is quicker.
-            ordered.append(ordered.pop(max(range(len(ordered)), key=lambda i: ordered[i][0])))
         outer, inner = self._banded(views, joined_axes(views, 0, fixed), ordered, 2)
         if len(inner) < 3:
             inner = [None, None, *inner][-3:] if len(inner) == 1 else [*inner[:1], None, *inner[1:], None, None][:3]

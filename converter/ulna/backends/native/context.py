@@ -154,12 +154,7 @@ class Context(Builder):
 
     def _is_worth_a_table(self, tensor: Tensor, value: Expression, consumer: Layer) -> bool:
         """Whether a long chain from bytes to bytes should end here, before a second input rules out a table."""
-        if (
-            len(value.leaves) != 1
-            or value.leaves[0].dtype not in BYTES
-            or tensor.dtype not in BYTES
-            or value.weight < 6
-        ):
+        if value.weight < 6 or len(value.leaves) != 1 or not {value.leaves[0].dtype, tensor.dtype} <= {*BYTES}:
             return False
         others = [other for other in consumer.present_inputs() if other is not tensor and other.size > 1]
         return any(self._values.get(other) != value.leaves[0] for other in others)

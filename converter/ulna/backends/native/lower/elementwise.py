@@ -171,6 +171,9 @@ def _cast(context: Context, layer: Layer) -> None:
     source, result = layer.input(0), layer.output
     if result.dtype is DType.FLOAT32:
         return context.define(result, in_domain(context, source, DType.FLOAT32))
+    if result.dtype is DType.FLOAT16:
+        # Stored at once, since a chain would go on with the digits that the cast drops.
+        return context.store(in_domain(context, source, DType.FLOAT32), context.output(result, Storage.of(result)))
     if source.dtype in (DType.BOOL, *BYTES) and result.dtype in (*BYTES, source.dtype):
         return context.define(result, context.view(source, Storage.of(source)).as_storage(Storage.of(result)))
     if result.dtype is DType.BOOL:

@@ -7,10 +7,9 @@ import itertools
 from collections.abc import Callable
 
 from ulna.backends.native.context import Context, inside_margins
-from ulna.backends.native.expression import real
 from ulna.backends.native.lower.registry import lowers, wishes
 from ulna.backends.native.view import Storage, View
-from ulna.ir import DType, Layer, Tensor
+from ulna.ir import Layer, Tensor
 from ulna.ops.declaration import integer, integers, normalize_axis
 from ulna.ops.movement import margins, permutation, strided_slice_index
 
@@ -148,8 +147,6 @@ def _mirror_pad(context: Context, layer: Layer) -> None:
 
 def rearrange(context: Context, view: View, result: Tensor, *splits: tuple[int, ...]) -> None:
     """Copies a view to a tensor, each of whose axes is split in the given sizes to match it."""
-    if view.dtype is DType.FLOAT16:
-        view = context.evaluate(real(view))
     to = context.output(result, view.storage)
     for axis, sizes in reversed(list(enumerate(splits))):
         to = to.split(axis, *sizes)

@@ -30,7 +30,9 @@ _LONGEST_INTEGER_SUM = 1 << 16
 
 
 def result_storage(view: View, reduction: str) -> Storage:
-    return Storage(DType.INT32) if view.element < 4 and reduction in ("SUM", "PRODUCT") else view.storage
+    if view.element >= 4 or reduction in ("MIN", "MAX"):
+        return view.storage
+    return FLOATS if view.dtype is DType.FLOAT16 else Storage(DType.INT32)
 
 
 def pool(context: Context, output: View, windows: View, reduction: str, image: bool = False) -> None:
