@@ -10,7 +10,7 @@
 
 namespace ulna::ULNA_TIER {
 
-inline constexpr TierShape kShape = {{8, 5, 3, 2}, {8, 5, 3, 2}, 8};
+inline constexpr TierShape kShape = {{8, 5, 3, 2}, {8, 5, 3, 2}};
 using DotByte = int8_t;
 using Table = BytewiseTable;
 

@@ -11,7 +11,7 @@
 
 namespace ulna::ULNA_TIER {
 
-inline constexpr TierShape kShape = {{10, 10, 8, 6}, {10, 10, 8, 6}, 16};
+inline constexpr TierShape kShape = {{10, 10, 8, 6}, {10, 10, 8, 6}};
 using DotByte = uint8_t;
 
 ULNA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }

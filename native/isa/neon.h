@@ -10,11 +10,11 @@
 namespace ulna::ULNA_TIER {
 
 #if defined(ULNA_TIER_NEON_BUILD)
-inline constexpr TierShape kShape = {{12, 8, 6, 5}, {8, 6, 5, 4}, 16};
+inline constexpr TierShape kShape = {{12, 8, 6, 5}, {8, 6, 5, 4}};
 #elif defined(ULNA_TIER_DOTPROD_BUILD)
-inline constexpr TierShape kShape = {{12, 8, 6, 5}, {12, 8, 6, 5}, 16};
+inline constexpr TierShape kShape = {{12, 8, 6, 5}, {12, 8, 6, 5}};
 #else
-inline constexpr TierShape kShape = {{12, 8, 6, 5}, {12, 8, 8, 6}, 16};
+inline constexpr TierShape kShape = {{12, 8, 6, 5}, {12, 8, 8, 6}};
 #endif
 using DotByte = int8_t;
 

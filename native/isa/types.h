@@ -81,7 +81,6 @@ ULNA_INLINE V splat(T value) {
 struct TierShape {
   // The tallest tile of a matrix product for each width in vectors.
   int tile_height[4], integer_tile_height[4];
-  int chain_vectors;  // What an elementwise chain keeps in registers.
 };
 
 }  // namespace ulna::ULNA_TIER

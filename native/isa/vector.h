@@ -85,14 +85,14 @@ ULNA_INLINE V zip(V a, V b, Sequence<I...>) {
   return __builtin_shufflevector(a, b, (kHalf * sizeof...(I) / 2 + I / 2 + I % 2 * sizeof...(I))...);
 }
 
-// Zipping the halves of a square log2(kLanes) times transposes it.
-template <int kRounds = kLanes / 2, class V>
-ULNA_INLINE void transpose(V (&rows)[kLanes]) {
-  V zipped[kLanes];
-  unroll<kLanes>([&](auto i)
-                     ULNA_LAMBDA { zipped[i] = zip<i % 2>(rows[i / 2], rows[i / 2 + kLanes / 2], Count<kLanes>{}); });
-  unroll<kLanes>([&](auto i) ULNA_LAMBDA { rows[i] = zipped[i]; });
-  if constexpr (kRounds > 1) transpose<kRounds / 2>(rows);
+// Zipping the halves of a square log2(kSide) times transposes it.
+template <int kDone = 1, class V, int kSide>
+ULNA_INLINE void transpose(V (&rows)[kSide]) {
+  V zipped[kSide];
+  unroll<kSide>([&](auto i)
+                    ULNA_LAMBDA { zipped[i] = zip<i % 2>(rows[i / 2], rows[i / 2 + kSide / 2], Count<kSide>{}); });
+  unroll<kSide>([&](auto i) ULNA_LAMBDA { rows[i] = zipped[i]; });
+  if constexpr (2 * kDone < kSide) transpose<2 * kDone>(rows);
 }
 
 // Combines all elements of a vector, halves first.

@@ -14,28 +14,35 @@ ULNA_INLINE void each_line(const Walk& walk, Body&& body) {
   }
 }
 
-// The input's columns and the output's channels are neighbours. Squares of them are turned in registers.
-template <class T>
+// The input's columns and the output's channels are neighbours, at least kSide of each. Squares of them are turned in
+// registers. The last square along each side steps back to be whole.
+template <class T, int kSide>
 void copy_transposed(const Walk& walk) {
   const Operand output = walk.operands[0], input = walk.operands[1];
   const ptrdiff_t columns = walk.columns, channels = walk.channels;
   for (ptrdiff_t y = 0; y < walk.rows; y++) {
-    for (ptrdiff_t x = 0; x < columns; x += kLanes) {
-      const ptrdiff_t width = min<ptrdiff_t>(kLanes, columns - x);
-      in_vectors(channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
-        Words square[kLanes];
-        unroll<kLanes>([&](auto i) ULNA_LAMBDA {
-          square[i] = load_as<uint32_t, T>(input.at(y, x) + (c + min<ptrdiff_t>(i, count - 1)) * input.channel, width);
-        });
+    for (ptrdiff_t x = 0; x < columns; x += kSide) {
+      char* const to = output.at(y, min(x, columns - kSide));
+      const char* const from = input.at(y, min(x, columns - kSide));
+      for (ptrdiff_t next = 0; next < channels; next += kSide) {
+        const ptrdiff_t c = min(next, channels - kSide);
+        Vector<T, kSide> square[kSide];
+        unroll<kSide>([&](auto i) ULNA_LAMBDA { square[i] = load<Vector<T, kSide>>(from + (c + i) * input.channel); });
         transpose(square);
-        unroll<kLanes>([&](auto i) ULNA_LAMBDA {
-          if (i >= width) return;
-          store_first(output.at(y, x + i) + c * sizeof(T), __builtin_convertvector(square[i], Vector<T>),
-                      count * sizeof(T));
-        });
-      });
+        unroll<kSide>([&](auto i) ULNA_LAMBDA { store(to + i * output.column + c * sizeof(T), square[i]); });
+      }
     }
   }
+}
+
+// With the largest square that fits. False if none does.
+template <class T, int kSide = (kVectorBytes / sizeof(T) < 16 ? kVectorBytes / sizeof(T) : 16)>
+ULNA_INLINE bool try_transposing(const Walk& walk) {
+  if constexpr (kSide >= 4) {
+    if (min(walk.columns, walk.channels) < kSide) return try_transposing<T, kSide / 2>(walk);
+    copy_transposed<T, kSide>(walk);
+  }
+  return kSide >= 4;
 }
 
 template <class T>
@@ -46,12 +53,7 @@ void copy_elements(const Walk& walk) {
     return each_line(walk, [&](char* to, const char* from)
                                ULNA_LAMBDA { fill_run(to, repeated(load<T>(from)), channels * sizeof(T)); });
   }
-  if constexpr (sizeof(T) <= 4) {
-    const bool turns = to_stride == sizeof(T) && walk.operands[1].column == sizeof(T);
-    if (turns && min<ptrdiff_t>(walk.columns, kLanes) * min<ptrdiff_t>(channels, kLanes) * 4 > kLanes * kLanes) {
-      return copy_transposed<T>(walk);
-    }
-  }
+  if (to_stride == sizeof(T) && walk.operands[1].column == sizeof(T) && try_transposing<T>(walk)) return;
   each_line(walk, [&](char* to, const char* from) ULNA_LAMBDA {
     in_vectors<4>(channels, [&](ptrdiff_t, ptrdiff_t count) ULNA_LAMBDA {
       for (ptrdiff_t i = 0; i < count; i++, to += to_stride, from += from_stride) store(to, load<T>(from));

@@ -196,7 +196,7 @@ class Builder:
             return self.copy(expression.view, to)
         if not to.buffer.is_constant:
             expression = self._with_constants_folded(expression, self._repeated_shape(expression, to))
-        chain, leaves = Chain(expression, to.dtype), expression.leaves
+        chain, leaves = Chain(expression, to.dtype, self.target.in_halves), expression.leaves
         by_table = self.target.has_table or chain.cycles > _CHEAP_CHAIN
         if (
             len(leaves) == 1
