@@ -101,16 +101,6 @@ ROWS = TABLE | RECIPES
 CASES = [case for op, uses in ROWS.items() for case in _cases(op, uses)]
 
 
-def subset(share, seed=0):
-    """For emulators: one case of each operator and combination of types, and one in `share` of the others."""
-    chosen, seen = [], set()
-    for case in sorted(CASES, key=lambda case: zlib.crc32(case.name.encode(), seed)):
-        if (case.op, case.types) not in seen or zlib.crc32(case.name.encode(), seed) % share == 0:
-            chosen.append(case)
-        seen.add((case.op, case.types))
-    return chosen
-
-
 def expected_outputs(sample):
     """The oracle's outputs, for each of `sample.runs` in turn."""
     return run_stock(sample.equivalent or sample.network, sample.inputs, sample.oracle, sample.runs)

@@ -4,14 +4,14 @@ import functools
 
 import numpy as np
 
-from operators.sketch import Given, Sketch, Use, const
+from operators.sketch import Given, Sketch, Use, Values, const
 
 
 def layouts(word, channels):
     """Operands that are dense, sliced, reversed and broadcast each way; results that are dense and part of a join."""
     sketch, shape = Sketch(channels), (1, 3, 7, channels)
-    net, image = sketch.net, sketch.tensor(Use(shape).operands[0], word)
-    wide = sketch.tensor(Use((1, 3, 8, channels + 5)).operands[0], word)
+    net, image = sketch.net, sketch.tensor(Values(shape), word)
+    wide = sketch.tensor(Values((1, 3, 8, channels + 5)), word)
     part = net.slice(wide, [0, 0, 1, 2], list(shape))
     backwards = net.reverse_v2(image, [3])
     sketch.real |= {part: sketch.real[wide][:, :, 1:, 2:-3], backwards: sketch.real[image][..., ::-1]}
@@ -28,8 +28,15 @@ def layouts(word, channels):
 def scalars():
     """Chains that read no tensor at all."""
     sketch = Sketch()
-    net, source = sketch.net, sketch.tensor(Use((5,)).operands[0], "f32")
+    net, source = sketch.net, sketch.tensor(Values((5,)), "f32")
     return sketch.sample([net.add(net.tanh(net.exp(net.constant(0.5))), source)])
+
+
+def centred():
+    """Readings that differ little from a large mean."""
+    sketch = Sketch()
+    net, source = sketch.net, sketch.tensor(Values((67,), 101324, 101326), "f32")
+    return sketch.sample([net.mul(net.sub(source, 101325.0), 0.37)])
 
 
 def halves():
@@ -49,5 +56,6 @@ CHAINS = {
         for channels in (1, 3, 17, 129, 257, 1031)
     },
     "scalars": scalars,
+    "centred": centred,
     "halves": halves,
 }

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from operators.cases import CASES, check_outputs, expected_outputs
+from operators.chains import CHAINS
 from product.support import (
     ARM_TIERS,
     CORPUS,
@@ -67,6 +68,7 @@ def delegated_nodes(log):
 def check_operators(shard, emulators, folder):
     """`emulators` maps each tier to a command that ends in its runner. Tensors end at an unmapped page."""
     samples = {case.name: case.build() for case in CASES[shard::SHARDS]}
+    samples |= {name: CHAINS[name]() for name in list(CHAINS)[shard::SHARDS]}
     jobs, orders = [], []
     for number, sample in enumerate(samples.values()):
         workload = Workload.open(saved(sample.network, folder, f"{number}.tflite"))

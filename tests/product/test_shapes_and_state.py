@@ -42,6 +42,16 @@ def test_shape_arithmetic_follows_a_resize():
         assert_close(run(ours, weights(size, 3, 4)), run(stock(net), weights(size, 3, 4)))
 
 
+def test_a_mask_made_of_ranges_is_not_stored(tmp_path):
+    net = Network()
+    scores = net.input((600, 600))
+    places = net.range(0, net.strided_slice(net.shape(scores), [0], [1], [1], shrink_axis_mask=1), 1)
+    net.output(net.select_v2(net.less(net.expand_dims(places, 1), places), -9.0, scores))
+    path = converted(saved(net, tmp_path))
+    assert path.stat().st_size < 600 * 600 / 8
+    assert_close(run(strict(path), weights(600, 600)), run(stock(net), weights(600, 600)))
+
+
 def test_stored_shapes_need_no_compiler_and_others_name_the_option(tmp_path, remove_compiler):
     path = converted(saved(small_network(), tmp_path), "image=1x5x7x4", "image=3x4x4x4")
     remove_compiler()

@@ -10,6 +10,7 @@ import numpy as np
 from ulna import limits, ops
 from ulna.errors import ModelError
 from ulna.ir import Array, DType, Graph, Layer, Tensor
+from ulna.ops import elementwise
 from ulna.ops.declaration import broadcast, require
 from ulna.ops.movement import strided_slice_index
 from ulna.ops.reduction import reduced_axes
@@ -89,6 +90,15 @@ _EVALUATORS: dict[str, _Evaluator] = {
 }
 
 
+_BROADCASTING = {operator.name for operator in elementwise.OPERATORS}
+
+
+def _makes_a_table(operands: list[Tensor]) -> bool:
+    """An attention mask made of two ranges grows with the square of a size, so programs compute it at load."""
+    ranks = [tensor.rank for tensor in operands if tensor.rank]
+    return len(ranks) > 1 and max(ranks) > 1
+
+
 def is_shape_arithmetic(layer: Layer, static: Set[Tensor]) -> bool:
     """Whether `infer_shapes` evaluates a layer, given the outputs of the layers that it evaluated before."""
     if layer.op not in _EVALUATORS:
@@ -97,6 +107,8 @@ def is_shape_arithmetic(layer: Layer, static: Set[Tensor]) -> bool:
         inputs = layer.present_inputs()
         derived = [tensor for tensor in inputs if tensor in static and (tensor.index is None or not tensor.is_constant)]
         if not all(tensor in derived or (tensor.is_constant and tensor.size <= _LARGEST_CONSTANT) for tensor in inputs):
+            return False
+        if layer.op in _BROADCASTING and _makes_a_table(derived):
             return False
         # Sizes pass through floats to be scaled. Arithmetic on float constants alone is not about shapes.
         allowed = (*_INTEGERS, DType.FLOAT32) if derived or layer.op == "RANGE" else _INTEGERS

@@ -57,7 +57,8 @@ class Expression:
             return self
         inner, own_scale, own_shift = self.as_affine()
         joined = (own_scale * scale, own_shift * scale + shift)
-        if inner is not self and self.domain is DType.FLOAT32 and all(map(_is_moderate, joined)):
+        may_join = inner is not self and self.domain is DType.FLOAT32 and all(map(_is_moderate, joined))
+        if may_join and not _may_cancel(inner, own_scale, own_shift):
             return inner.affine(*joined)
         return Expression("AFFINE", self.domain, (self,), (scale, shift))
 
@@ -121,6 +122,11 @@ class Affine(NamedTuple):
 def _is_moderate(value: Number) -> bool:
     """Whether joining factors cannot have overflowed or vanished where the separate ones would not."""
     return value == 0 or 1e-20 < abs(value) < 1e20
+
+
+def _may_cancel(inner: Expression, scale: Number, shift: Number) -> bool:
+    """Whether floats are centred on so large a number that rounding it again could swamp what remains."""
+    return abs(shift) > 256 * abs(scale) and all(leaf.dtype is DType.FLOAT32 for leaf in inner.leaves)
 
 
 def domain_for(dtype: DType, quantized: bool = False) -> DType:
