@@ -169,7 +169,7 @@ def _compare(workload: Workload, converted: Workload, threads: int, seconds: flo
     ours, theirs = map(_timing, (converted, workload), times, np.median(starts, 0).tolist())
     compiling = None if METADATA_NAME in workload.model.metadata else _start(workload, {}, threads, feeds[0])[0]
     return Comparison(
-        workload.path.name, _kind(workload), threads, ours, theirs, theirs.p50_ms / ours.p50_ms, compiling
+        workload.path.name, kind_of(workload), threads, ours, theirs, theirs.p50_ms / ours.p50_ms, compiling
     )
 
 
@@ -189,7 +189,7 @@ def _start(workload: Workload, options: dict[str, object] | None, threads: int, 
     return 1000 * (ready - start), 1000 * (done - start), max(private_memory() - memory, PAGE_BYTES)
 
 
-def _kind(workload: Workload) -> Kind:
+def kind_of(workload: Workload) -> Kind:
     macs: Counter[Kind] = Counter({"float": 0})
     for layer in (layer for graph in workload.model.graphs for layer in graph):
         types = {tensor.dtype for tensor in layer.present_inputs()[:2]} | {tensor.dtype for tensor in layer.outputs}

@@ -1,0 +1,68 @@
+"""Products at the limits of their shortcuts, as plain data for the emulated tiers too."""
+
+import functools
+import itertools
+
+import numpy as np
+
+from operators.sketch import Sample, Sketch, Use, Values, const
+from ulna.ir import Quantization
+from ulna.network import Network
+
+
+def at_the_bounds(op, depth, steps, weight=127, bias_steps=0):
+    """Sums as large as they can be, which come to `steps` of the output, beside ordinary ones."""
+    net, random = Network(), np.random.default_rng(depth)
+    depthwise = op == "DEPTHWISE_CONV_2D"
+    shape, kernel = ((1, 8, 9, 32), (1, 3, 3, 32)) if depthwise else ((1, 8, 9, depth), (32, 1, 1, depth))
+    signs = np.resize([1, -1, 0, 0], 32).reshape((1, 1, 1, 32) if depthwise else (32, 1, 1, 1))
+    values = np.where(signs, np.clip(signs * weight, -128, 127), random.integers(-3, 4, kernel))
+    scale = 255 * 127 * depth / steps
+    biases = np.int32(np.resize([1, -1, -1, 1, 0], 32) * bias_steps * scale + random.integers(-99, 99, 32))
+    operands = net.constant(np.int8(values), Quantization.of(1)), net.constant(biases, Quantization.of(1))
+    source = net.input(shape, "int8", Quantization.of(1, -128))
+    net.output(net.apply(op, source, *operands, quantization=Quantization.of(scale, 5), padding="VALID"))
+    pixels = random.integers(-128, 128, shape)
+    pixels[:, :3], pixels[:, 3:6] = 127, -128
+    return Sample(net, [np.int8(pixels)])
+
+
+def by_tiles(word, shape, channels, tail=None, activation="NONE"):
+    """A 3x3 convolution that is large enough for Winograd's algorithm."""
+    sketch = Sketch(channels, chained=True)
+    words = {"f32": ("f32",), "q8": ("q8", "w8", "i32")}[word]
+    use = Use(Values(shape), const(channels, 3, 3, shape[3]), const(channels), fused_activation_function=activation)
+    outputs = sketch.apply("CONV_2D", use, words, word)
+    if tail:
+        other = const(channels) if tail == "PRELU" else Values((*shape[:3], channels))
+        outputs = sketch.apply(tail, Use(outputs[0], other), (word,), word)
+    return sketch.sample(outputs)
+
+
+def dilated(columns, dilation, channels):
+    sketch = Sketch(columns)
+    factors = {"dilation_h_factor": dilation, "dilation_w_factor": dilation}
+    use = Use((1, 7, columns, channels), const(1, 3, 3, channels), const(channels), **factors)
+    return sketch.sample(sketch.apply("DEPTHWISE_CONV_2D", use, ("f32",), "f32"))
+
+
+def _named(function, *choices):
+    return {
+        "-".join(map(str, (function.__name__, *each))): functools.partial(function, *each)
+        for each in itertools.product(*choices)
+    }
+
+
+STEPS = (100, 32_000, 33_000, 70_000)
+BY_TILES = {
+    **_named(by_tiles, ["f32"], [(2, 22, 25, 17), (1, 9, 10, 64)], [19, 48], [None, "ADD", "PRELU"]),
+    **_named(by_tiles, ["f32", "q8"], [(1, 23, 22, 40)], [35], [None], ["NONE", "RELU6"]),
+}
+SAMPLES = {
+    # Sums are read as floats up to a depth of about 225 on Arm, and of half that where inputs are unsigned.
+    **_named(at_the_bounds, ["CONV_2D"], (16, 112, 114, 225, 226, 260), STEPS),
+    **_named(at_the_bounds, ["DEPTHWISE_CONV_2D"], [9], STEPS),
+    **_named(at_the_bounds, ["CONV_2D", "DEPTHWISE_CONV_2D"], [9], [100, 1000], [127, 128], [0, 32_500, 65_536]),
+    **_named(dilated, (16, 17, 35), (2, 4), [19]),
+    **BY_TILES,
+}
