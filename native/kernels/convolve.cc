@@ -5,7 +5,7 @@ namespace ulna::ULNA_TIER {
 namespace {
 
 // Pixels go through all panels in blocks, so that their addresses are worked out once. Every tile height divides it.
-constexpr int kBlockPixels = 240;
+constexpr int kBlockPixels = 240, kLocatedTogether = 8;
 enum { kOutput, kInput, kWeights, kResidual, kRowTerms, kOperands };
 
 // What all tiles of a panel share.
@@ -22,7 +22,7 @@ struct Block {
   // The tiles fetch the next panel between them, so that it need not come from memory when its turn comes.
   mutable const char* ahead;
   const char* end_of_next;
-  char* pixels[kOperands][kBlockPixels + kLanes];
+  char* pixels[kOperands][kBlockPixels + kLocatedTogether];
 };
 
 // Calls run(at, end) with the offsets of each tap's run, which moves `at` to the end.
@@ -48,7 +48,7 @@ ULNA_INLINE void multiply(Sum (&sums)[kHeight][kWidth], const Block& block, cons
   constexpr bool kFetches = kWidth * kVectorBytes >= 192;
   const char* ahead = block.ahead;
 #if !ULNA_HAS_MATRICES
-  start_tile(sums, panel.start);
+  start_tile<2>(sums, panel.start);
   const auto next_weights = [&](Sum(&row)[kWidth]) ULNA_LAMBDA {
     constexpr int kBytes = Arithmetic::kWeightBytes < kVectorBytes ? Arithmetic::kWeightBytes : kVectorBytes;
     unroll<kWidth>([&](auto v) ULNA_LAMBDA { row[v] = Arithmetic::weights(weights + v * kBytes); });
@@ -221,11 +221,16 @@ void locate(char** addresses, const Operand& operand, ptrdiff_t columns, ptrdiff
   constexpr ptrdiff_t kAtOnce = sizeof(Addresses) / sizeof(uintptr_t);
   const uintptr_t stride = columns == 1 ? operand.row : operand.column;
   const bool one_line = columns == 1 || operand.row == operand.column * columns;
-  const Addresses ramp = lane_numbers<Addresses>() * stride;
+  Addresses ramps[kLocatedTogether / kAtOnce];
+  for (ptrdiff_t i = 0; i < kLocatedTogether; i++) ramps[i / kAtOnce][i % kAtOnce] = i * stride;
   for (ptrdiff_t done = 0, y = first / columns, x = first % columns; done < count; y++, x = 0) {
     const ptrdiff_t end = one_line ? count : min(count, done + columns - x);
-    Addresses next = ramp + reinterpret_cast<uintptr_t>(operand.at(y, x));
-    for (; done < end; done += kAtOnce, next += stride * kAtOnce) store(addresses + done, next);
+    Addresses next = splat<Addresses>(reinterpret_cast<uintptr_t>(operand.at(y, x)));
+    for (; done < end; done += kLocatedTogether) {
+      unroll<kLocatedTogether / kAtOnce>([&](auto i)
+                                             ULNA_LAMBDA { store(addresses + done + i * kAtOnce, next + ramps[i]); });
+      next += stride * kLocatedTogether;
+    }
     done = end;
   }
   for (ptrdiff_t i = count; i < min<ptrdiff_t>(count + kShape.tile_height[0], kBlockPixels); i++) {

@@ -38,7 +38,7 @@ ULNA_INLINE void tile(const Layout& layout, const Strip& strip, ptrdiff_t x) {
     return kWhole ? load<Sum>(from) : load_first<Sum>(from, strip.count * sizeof(Sum{}[0]));
   };
   Sum sums[kTile][kWidth];
-  start_tile(sums, strip.panel);
+  start_tile<1>(sums, strip.panel);
   const ptrdiff_t tap_stride = kStaged && kTaps ? kStagedBytes : layout.tap_stride;
   const ptrdiff_t lines = kStaged || !kTaps ? layout.lines : kTaps;
   const ptrdiff_t weight_tap = (kStaged ? kWidth : lines) * kVectorBytes;

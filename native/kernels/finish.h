@@ -52,10 +52,12 @@ ULNA_INLINE V header_row(const char* panel, UlnaPanelRow row, int vector) {
   return load<V>(header_place<kWidth>(panel, row, vector));
 }
 
-template <class Sum, int kHeight, int kWidth>
+// One row in kShared is loaded, and the others are copies, which shares the work between the load and vector units.
+template <int kShared, class Sum, int kHeight, int kWidth>
 ULNA_INLINE void start_tile(Sum (&sums)[kHeight][kWidth], const char* panel) {
   over_tile<kHeight, kWidth>([&](auto m, auto v) ULNA_LAMBDA {
-    sums[m][v] = load_afresh<Sum>(header_place<kWidth>(panel, ULNA_PANEL_START, v));
+    const char* const start = header_place<kWidth>(panel, ULNA_PANEL_START, v);
+    sums[m][v] = m % kShared ? sums[m - m % kShared][v] : load_afresh<Sum>(start);
   });
 }
 
@@ -105,6 +107,19 @@ ULNA_INLINE void store_tile(V (&tile)[kHeight][kWidth], ptrdiff_t last, Pixel&& 
 template <class V, int kHeight, int kWidth, class Pixel>
 ULNA_INLINE void store_reals(V (&tile)[kHeight][kWidth], const Finish& finish, const char* panel, ptrdiff_t last,
                              Pixel&& pixel) {
+  // A ReLU is common enough for its own way, on which clamping and storing overlap.
+  const uint32_t wanted = finish.flags & (Finish::kSloped | Finish::kRounded | Finish::kFloored);
+  if (kHeight > 1 && wanted == Finish::kFloored && last == kChannelsOf<V>) {
+    const V low = splat<V>(finish.low), high = splat<V>(finish.high);
+    const auto store_each = [&](auto&& bounded) ULNA_LAMBDA {
+      unroll<kHeight>([&](auto m) ULNA_LAMBDA {
+        char* const to = pixel(m);
+        unroll<kWidth>([&](auto v) ULNA_LAMBDA { store(to + v * kVectorBytes, bounded(max(low, tile[m][v]))); });
+      });
+    };
+    if (finish.any(Finish::kCapped)) return store_each([&](V x) ULNA_LAMBDA { return min(high, x); });
+    return store_each([](V x) ULNA_LAMBDA { return x; });
+  }
   if (finish.rarely(Finish::kSloped)) {
     over_tile<kHeight, kWidth>([&](auto m, auto v) ULNA_LAMBDA {
       const V x = tile[m][v];

@@ -1,5 +1,6 @@
 // The transforms of Winograd's 3x3 convolution, for tiles of 2x2 and 4x4 outputs. Between them lies one matrix product
-// for each point of a tile. The points are 0, 1, -1 and infinity, and for the larger tile 2 and -2 as well.
+// for each point of a tile. The points are 0, 1, -1 and infinity, or for the larger tile 0, infinity, and a near and a
+// far pair on either side of zero.
 //
 // Bytes take the same way exactly. Their filters are scaled to whole numbers, by 4 or 576, and the sums may wrap: the
 // result is right modulo 2^32, and the compiler has made sure that this is enough to tell it. Tiers that cannot
@@ -17,9 +18,19 @@ using Widened = float;
 using SumsOfBytes = Floats;
 #endif
 
-template <int kFactor, class V>
-ULNA_INLINE V plus(V a, V b) {
-  return multiply_add(splat<V>(kFactor), b, a);
+// Halves need the pairs with a third of the rounding error, and integers need whole numbers.
+template <class V>
+constexpr bool kIsHalf = sizeof(V{}[0]) == 2 && !kSame<V, Shorts>;
+template <class V>
+constexpr float kNear = kIsHalf<V> ? 0.625f : 1;
+template <class V>
+constexpr float kFar = kIsHalf<V> ? 1.5f : 2;
+
+// a + factor * b, for a constant factor.
+template <class V>
+ULNA_INLINE V plus(V a, float factor, V b) {
+  if (factor == 1 || factor == -1) return factor == 1 ? a + b : a - b;
+  return multiply_add(splat<V>(factor), b, a);
 }
 
 template <class V>
@@ -29,11 +40,13 @@ ULNA_INLINE void spread(const V (&d)[4], V (&out)[4]) {
 
 template <class V>
 ULNA_INLINE void spread(const V (&d)[6], V (&out)[6]) {
-  const V even = plus<-4>(d[4], d[2]), odd = plus<-4>(d[3], d[1]), far_even = d[4] - d[2], far_odd = d[3] - d[1];
-  out[0] = plus<4>(far_even, d[0] - d[2]);
-  out[1] = even + odd, out[2] = even - odd;
-  out[3] = plus<2>(far_even, far_odd), out[4] = plus<-2>(far_even, far_odd);
-  out[5] = plus<-4>(d[5] - d[3], far_odd);
+  constexpr float kA = kNear<V>, kB = kFar<V>;
+  const V even = plus(d[4], -kB * kB, d[2]), odd = plus(d[3], -kB * kB, d[1]);
+  const V far_even = plus(d[4], -kA * kA, d[2]), far_odd = plus(d[3], -kA * kA, d[1]);
+  out[0] = plus(far_even, -kB * kB, plus(d[2], -kA * kA, d[0]));
+  out[1] = plus(even, kA, odd), out[2] = plus(even, -kA, odd);
+  out[3] = plus(far_even, kB, far_odd), out[4] = plus(far_even, -kB, far_odd);
+  out[5] = plus(plus(d[5], -kA * kA, d[3]), -kB * kB, far_odd);
 }
 
 template <class V>
@@ -46,7 +59,9 @@ template <class V>
 ULNA_INLINE void gather(const V (&m)[6], V (&out)[4]) {
   const V even = m[1] + m[2], odd = m[1] - m[2], far_even = m[3] + m[4], far_odd = m[3] - m[4];
   out[0] = m[0] + even + far_even;
-  out[1] = plus<2>(odd, far_odd), out[2] = plus<4>(even, far_even), out[3] = plus<4>(plus<8>(odd, far_odd), m[5]);
+  constexpr float kA = kNear<V>, kB = kFar<V>;
+  out[1] = plus(splat<V>(kA) * odd, kB, far_odd), out[2] = plus(splat<V>(kA * kA) * even, kB * kB, far_even);
+  out[3] = plus(plus(splat<V>(kA * kA * kA) * odd, kB * kB * kB, far_odd), 4, m[5]);
 }
 
 // Transforms read(i, j) along j and then along i, and calls write(j, results along i).

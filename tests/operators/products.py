@@ -31,7 +31,12 @@ def by_tiles(word, shape, channels, tail=None, activation="NONE"):
     """A 3x3 convolution that is large enough for Winograd's algorithm."""
     sketch = Sketch(channels, chained=True)
     words = {"f32": ("f32",), "q8": ("q8", "w8", "i32")}[word]
-    use = Use(Values(shape), const(channels, 3, 3, shape[3]), const(channels), fused_activation_function=activation)
+    use = Use(
+        Values(shape),
+        const(channels, 3, 3, shape[3], low=-0.1, high=0.1),
+        const(channels),
+        fused_activation_function=activation,
+    )
     outputs = sketch.apply("CONV_2D", use, words, word)
     if tail:
         other = const(channels) if tail == "PRELU" else Values((*shape[:3], channels))
@@ -44,6 +49,44 @@ def dilated(columns, dilation, channels):
     factors = {"dilation_h_factor": dilation, "dilation_w_factor": dilation}
     use = Use((1, 7, columns, channels), const(1, 3, 3, channels), const(channels), **factors)
     return sketch.sample(sketch.apply("DEPTHWISE_CONV_2D", use, ("f32",), "f32"))
+
+
+def widening(word, channels, stride):
+    """A transposed convolution whose windows do not overlap."""
+    sketch, words = Sketch(channels), {"f32": ("i32", "f32", "f32", "f32"), "q8": ("i32", "w8", "q8", "i32")}[word]
+    operands = [1, 5 * stride, 7 * stride, channels], const(channels, stride, stride, 9), (1, 5, 7, 9), const(channels)
+    return sketch.sample(sketch.apply("TRANSPOSE_CONV", Use(*operands, stride_h=stride, stride_w=stride), words, word))
+
+
+def between_products():
+    """Names and samples: each layer gets a convolution's result and feeds another, so that both may be halves."""
+    window = {"filter_width": 3, "filter_height": 3, "stride_w": 2, "stride_h": 2}
+    layers = {
+        "add": lambda net, x: net.add(x, net.tanh(x)),
+        "gate": lambda net, x: net.mul(x, net.logistic(net.mean(x, [1, 2], keep_dims=True))),
+        "per_channel": lambda net, x: net.prelu(net.hard_swish(x), np.linspace(-1, 1, 19, dtype=np.float32)),
+        "max_pool": lambda net, x: net.max_pool_2d(x, **window),
+        "average_pool": lambda net, x: net.average_pool_2d(x, **window),
+        "bilinear": lambda net, x: net.resize_bilinear(x, [13, 20]),
+        "nearest": lambda net, x: net.resize_nearest_neighbor(x, [13, 20]),
+        "join": lambda net, x: net.concatenation(
+            [x, net.exp(net.relu6(x)), net.pad(x, [[0, 0]] * 3 + [[1, 2]])], axis=3
+        ),
+        "transpose": lambda net, x: net.reshape(net.transpose(x, [0, 3, 2, 1]), [1, 9, 19, 7]),
+        "gather": lambda net, x: net.gather(x, [2, 0], axis=1),
+        "softmax": lambda net, x: net.softmax(x),
+        # The squares are beyond float16.
+        "norm": lambda net, x: net.l2_normalization(net.mul(x, 300.0)),
+        "shuffle": lambda net, x: net.depth_to_space(net.slice(x, [0, 0, 0, 1], [1, 7, 9, 16]), block_size=2),
+    }
+    for name, layer in layers.items():
+        net, random = Network(), np.random.default_rng(0)
+        first = net.conv_2d(
+            net.input((1, 7, 9, 5)), random.uniform(-1, 1, (19, 1, 1, 5)).astype("f"), np.zeros(19, "f")
+        )
+        middle = layer(net, first)
+        net.output(net.conv_2d(middle, random.uniform(-1, 1, (3, 3, 3, middle.shape[3])).astype("f"), np.zeros(3, "f")))
+        yield name, Sample(net, [random.uniform(-1, 1, (1, 7, 9, 5)).astype("f")])
 
 
 def _named(function, *choices):
@@ -64,5 +107,6 @@ SAMPLES = {
     **_named(at_the_bounds, ["DEPTHWISE_CONV_2D"], [9], STEPS),
     **_named(at_the_bounds, ["CONV_2D", "DEPTHWISE_CONV_2D"], [9], [100, 1000], [127, 128], [0, 32_500, 65_536]),
     **_named(dilated, (16, 17, 35), (2, 4), [19]),
+    **_named(widening, ("f32", "q8"), (1, 5), (2, 3)),
     **BY_TILES,
 }

@@ -12,6 +12,7 @@ import pytest
 
 from operators.cases import CASES, check_outputs, expected_outputs
 from operators.chains import CHAINS
+from operators.products import BY_TILES, SAMPLES, between_products
 from product.support import (
     ARM_TIERS,
     CORPUS,
@@ -33,6 +34,8 @@ from product.support import (
     stock,
 )
 from product.test_shapes_and_state import account
+from safety.chains import chains
+from ulna.backends.native.halves import multiplies_halves
 from ulna.tools.bundle import make_job
 from ulna.tools.convert import convert_workload
 from ulna.tools.inspect import inspect
@@ -43,6 +46,7 @@ needs_rig = needs("ULNA_ARM_RIG", "a folder made by benchmarks/arm/setup.sh")
 needs_wheel = needs("ULNA_ARM_WHEEL", "the output of `make wheel-aarch64`")
 STRICT = {"disable-tflite-runtime-fallback": "true"}
 SHARDS = 6
+HALF_PRODUCTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "Convolution2DTransposeBias", "FULLY_CONNECTED")
 # One of each kind of arithmetic, and quick to emulate. `make arm-corpus` runs every model.
 SOME_MODELS = [["mlperftiny_kws_int8", "blazeface_short_f16", "bert_tinyseq64_int4", "dtln_tflm_int8"]]
 ALL_MODELS = [[path.stem] for path in sorted(CORPUS.glob("*.tflite"))]
@@ -65,15 +69,13 @@ def delegated_nodes(log):
     return sum(map(int, re.findall(r"(\d+) of \d+ nodes of subgraph", log)))
 
 
-def check_operators(shard, emulators, folder):
-    """`emulators` maps each tier to a command that ends in its runner. Tensors end at an unmapped page."""
-    samples = {case.name: case.build() for case in CASES[shard::SHARDS]}
-    samples |= {name: CHAINS[name]() for name in list(CHAINS)[shard::SHARDS]}
+def check_operators(samples, emulators, folder, check=check_outputs):
+    """`emulators` maps each target to a command that ends in its runner. Tensors end at an unmapped page."""
     jobs, orders = [], []
     for number, sample in enumerate(samples.values()):
         workload = Workload.open(saved(sample.network, folder, f"{number}.tflite"))
         jobs.append(job := make_job(workload, [sample.inputs] * sample.runs, list(emulators)))
-        assert not job.partial
+        assert not job.partial, list(samples)[number]
         orders.append([[port.tensor for port in job.outputs].index(port.tensor) for port in workload.outputs])
     (folder / "bundle").write_bytes(b"".join(job.data for job in jobs))
     expected, failures = [expected_outputs(sample) for sample in samples.values()], []
@@ -81,13 +83,13 @@ def check_operators(shard, emulators, folder):
         process = subprocess.run(
             [*command, "bundle", "out", "2", "0", "back"], cwd=folder, capture_output=True, text=True
         )
-        done = process.stdout.count(f'"{tier}"')
+        done = process.stdout.count(f'"{tier.partition("+")[0]}"')
         assert (process.returncode, done) == (0, len(jobs)), (tier, list(samples)[done:][:1], process.stderr)
         with (folder / "out").open("rb") as file:
             for (name, sample), job, order, wanted in zip(samples.items(), jobs, orders, expected, strict=True):
                 runs = job.read_outputs(file.read(job.output_bytes))
                 try:
-                    check_outputs(sample, [run[at] for run in runs for at in order], wanted)
+                    check(sample, [run[at] for run in runs for at in order], wanted)
                 except AssertionError as error:
                     failures.append(f"{name} on {tier}: {' '.join(str(error).split())[:200]}")
     assert not failures, "\n".join(failures)
@@ -100,7 +102,43 @@ def check_operators(shard, emulators, folder):
 def test_operators(tmp_path, shard):
     runner, armv7 = (Path(os.environ[name]).absolute() for name in ("ULNA_ARM_RUNNER", "ULNA_ARMV7_BUILD"))
     emulators = {tier: [*qemu(core), runner] for core, tier in ARM_TIERS.items()}
-    check_operators(shard, emulators | {"portable": ["qemu-arm", "-cpu", "cortex-a9", armv7 / "ulna-run"]}, tmp_path)
+    builders = {case.name: case.build for case in CASES} | CHAINS | SAMPLES
+    samples = {name: builders[name]() for name in list(builders)[shard::SHARDS]} | dict(
+        list(chains(["f32"]))[shard::SHARDS]
+    )
+    check_operators(samples, emulators | {"portable": ["qemu-arm", "-cpu", "cortex-a9", armv7 / "ulna-run"]}, tmp_path)
+
+
+def check_halves(sample, outputs, expected):
+    for ours, theirs in zip(outputs, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=0.03 * abs(theirs).max(initial=0))
+
+
+@needs_rig
+@needs("ULNA_ARM_RUNNER", "an aarch64 ulna-run")
+def test_operators_in_half_precision(tmp_path):
+    builders = {
+        case.name: case.build for case in CASES if case.output_word == "f32" and case.op in HALF_PRODUCTS
+    } | BY_TILES
+    samples = {name: build() for name, build in builders.items()} | dict(chains(["f32"])) | dict(between_products())
+    samples = {name: sample for name, sample in samples.items() if any(map(multiplies_halves, sample.network))}
+    assert len(samples) > 100
+    runner = [*qemu("cortex-a76"), Path(os.environ["ULNA_ARM_RUNNER"]).absolute()]
+    check_operators(samples, {"dotprod+fp16": runner}, tmp_path, check_halves)
+
+
+@needs_rig
+@needs_arm_library
+@needs_corpus
+def test_half_precision_changes_the_scores_but_not_the_classes(tmp_path):
+    workload = Workload.open(CORPUS / "mobilenetv2_224_f32.tflite")
+    feeds, options = real_feeds(workload)[:2], STRICT | {"reduce-fp32-to-fp16": "true"}
+    job = (convert_workload(workload, tmp_path / "model.tflite").path, feeds)
+    [scores], _ = run_on("cortex-a76", os.environ["ULNA_ARM_LIBRARY"], [job], tmp_path, options)
+    for ours, feed in zip(scores, feeds, strict=True):
+        [theirs] = run(stock(workload.path), *feed)
+        assert np.argmax(ours) == np.argmax(theirs)
+        assert 1e-4 < np.linalg.norm(ours - theirs) / np.linalg.norm(theirs) < 0.1
 
 
 @needs_rig

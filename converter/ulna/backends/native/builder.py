@@ -195,7 +195,9 @@ class Builder:
         if expression.view is not None and expression.view.dtype is to.dtype:
             return self.copy(expression.view, to)
         if not to.buffer.is_constant:
-            expression = self._with_constants_folded(expression, self._repeated_shape(expression, to))
+            moving = (leaf for leaf in expression.leaves if not leaf.buffer.is_constant)
+            in_halves = self.target.in_halves and all(view.dtype is DType.FLOAT16 for view in (to, *moving))
+            expression = self._with_constants_folded(expression, self._repeated_shape(expression, to), in_halves)
         chain, leaves = Chain(expression, to.dtype, self.target.in_halves), expression.leaves
         by_table = self.target.has_table or chain.cycles > _CHEAP_CHAIN
         if (
@@ -270,19 +272,20 @@ class Builder:
         moving = [to, *(leaf.broadcast(to.shape) for leaf in expression.leaves if not leaf.buffer.is_constant)]
         return row if len(joined_axes(moving, len(to.shape) - 2, len(to.shape))) == 1 else None
 
-    def _with_constants_folded(self, node: Expression, row: Shape | None) -> Expression:
+    def _with_constants_folded(self, node: Expression, row: Shape | None, in_halves: bool) -> Expression:
         """Moves the parts that read only small constants to load time."""
         if not any(leaf.buffer.is_constant for leaf in node.leaves):
             return node
         if node.is_constant and all(leaf.size <= _SMALL_CONSTANT for leaf in node.leaves):
             shape = np.broadcast_shapes(*[leaf.shape for leaf in node.leaves])
+            dtype = DType.FLOAT16 if in_halves and node.domain is DType.FLOAT32 else node.domain
             if row and shape[-1:] == row[1:] == (math.prod(shape),):
                 shape = (*shape[:-2], *row)
-            elif node.view is not None and node.view.dtype is node.domain:
+            elif node.view is not None and node.view.dtype is dtype:
                 return node
             with self._outside_loop():
-                return stored(self.evaluate(node, shape=shape), node.domain)
-        arguments = tuple(self._with_constants_folded(argument, row) for argument in node.arguments)
+                return stored(self.evaluate(node, Storage(dtype), shape), node.domain)
+        arguments = tuple(self._with_constants_folded(argument, row, in_halves) for argument in node.arguments)
         return Expression(node.operation, node.domain, arguments, node.numbers, node.view)
 
 

@@ -213,6 +213,10 @@ class Context(Builder):
             self.write(tensor, view)
         return self._converted[tensor, storage]
 
+    def kept(self, tensor: Tensor) -> View:
+        """As `view`, for kernels that also take halves."""
+        return self.view(tensor, HALVES if self.storage(tensor) == HALVES else None)
+
     def dense(self, tensor: Tensor, storage: Storage | None = None) -> View:
         """As `view`, with the channels side by side."""
         return self.with_dense_channels(self.view(tensor, storage))

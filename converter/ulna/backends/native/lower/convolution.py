@@ -187,6 +187,25 @@ def _phases(size: int, kernel: int, stride: int, mode: str) -> list[_Phase]:
     return phases
 
 
+def _joined_phases(
+    context: Context, columns: list[_Phase], weights: Weights, output: View
+) -> tuple[Weights, View] | None:
+    """Where each input makes its own few outputs along a row, those are the channels of one wider pixel."""
+    channels, height, width, depth = weights.values.shape
+    own_taps = [(phase.taps.start, phase.tap_count, phase.start, phase.size * width) for phase in columns]
+    if channels % context.target.lanes == 0 or own_taps != [(x, 1, 0, output.shape[2]) for x in range(width)]:
+        return None
+    wider = output.reshaped((*output.shape[:2], columns[0].size, width * channels))
+    if wider is None or not wider.has_dense_channels:
+        return None
+    values = context.reshaped(weights.values.transposed(2, 0, 1, 3), (width * channels, height, 1, depth))
+    bias, scales, extra = (
+        view and context.reshaped(view.broadcast((width, channels)), (width * channels,))
+        for view in (weights.bias, weights.scales, weights.extra)
+    )
+    return replace(weights, values=values, bias=bias, scales=scales, extra=extra), wider
+
+
 def _transposed_plan(context: Context, layer: Layer) -> tuple[_Plan, list[list[_Phase]]]:
     source, options = layer.input(2 if layer.op == "TRANSPOSE_CONV" else 0), layer.options
     sizes = zip(
@@ -213,11 +232,14 @@ def _transposed(context: Context, layer: Layer) -> None:
     plan, (rows, columns) = _transposed_plan(context, layer)
     image = readable(context, context.padded(plan.source, plan.padding, plan.storage), plan.source.shape[3])
     weights = Weights.of(context, layer.input(1), layer.optional_input(3 if layer.op == "TRANSPOSE_CONV" else 2))
-    finish, output = Finish.of(context, layer), product_output(context, layer.output)
+    finish = Finish.of(context, layer)
+    whole = output = product_output(context, layer.output)
     terms = None
     if is_dynamic(plan.source, layer.input(1)):
         (image, terms), weights = quantized_image(context, layer, image), with_real_bias(weights)
     _, (top, _), (left, _), _ = plan.padding.margins
+    if joined := _joined_phases(context, columns, weights, output):
+        columns, weights, output = [_Phase(slice(None), slice(None), columns[0].size, 1, 0)], *joined
     for y in rows:
         for x in columns:
             values = weights.values.sliced([slice(None), y.taps, x.taps])
@@ -230,4 +252,4 @@ def _transposed(context: Context, layer: Layer) -> None:
             phase = output.sliced([slice(None), y.outputs, x.outputs])
             multiply(context, phase, windows, weights.arranged(values), finish, row_terms=terms, image=True)
     output.buffer.banding = output.shape[0], output.shape[1]
-    finish_output(context, layer.output, output)
+    finish_output(context, layer.output, whole)

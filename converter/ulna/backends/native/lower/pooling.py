@@ -29,7 +29,7 @@ def _wish_pool(context: Context, layer: Layer) -> None:
 
 def _padded_input(context: Context, layer: Layer) -> View:
     source, padding = layer.input(0), pool_padding(layer)
-    storage = context.storage(source) if any(map(any, padding.margins)) else context.view(source).storage
+    storage = context.storage(source) if any(map(any, padding.margins)) else context.kept(source).storage
     return context.padded(source, padding, storage)
 
 

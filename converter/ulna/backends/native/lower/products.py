@@ -132,13 +132,13 @@ def readable(context: Context, view: View, run: int) -> View:
 def product_output(context: Context, tensor: Tensor) -> View:
     """Where a product's kernel writes. Then call `finish_output`."""
     if context.layer and context.is_in_halves(context.layer):
-        return context.output(tensor) if context.storage(tensor) == HALVES else context.allocate(tensor.shape, HALVES)
+        return context.output(tensor, HALVES)
     return context.allocate(tensor.shape) if tensor.dtype is DType.INT16 else context.output(tensor)
 
 
 def finish_output(context: Context, tensor: Tensor, written: View) -> None:
-    """16-bit results are made as floats, and some floats as halves. Whatever reads them converts them."""
-    if tensor.dtype is DType.INT16 or (written.storage == HALVES and context.storage(tensor) != HALVES):
+    """16-bit results are made as floats and quantized by whatever reads them."""
+    if tensor.dtype is DType.INT16:
         context.define(tensor, real(written))
 
 

@@ -106,7 +106,7 @@ def _reduction(context: Context, layer: Layer) -> None:
     elif layer.op == "MEAN" and source.dtype is DType.INT32:
         view = context.evaluate(stored(context.view(source), DType.INT64))
     else:
-        view = context.view(source)
+        view = context.kept(source)
     totals = context.reshaped(reduced(context, view, axes, reduction), result.shape)
     if reduction != "SUM":
         same = totals.storage == Storage.of(result).retyped(totals.dtype)

@@ -8,7 +8,7 @@ from ulna.backends.native.context import Context
 from ulna.backends.native.expression import stored
 from ulna.backends.native.lower.registry import lowers
 from ulna.backends.native.step import parameters
-from ulna.backends.native.view import Storage, View
+from ulna.backends.native.view import FLOATS, HALVES, Storage, View
 from ulna.ir import Array, DType, Layer
 
 
@@ -54,14 +54,15 @@ def _interpolate(context: Context, layer: Layer, image: View, axis: int, output:
 def _resize_bilinear(context: Context, layer: Layer) -> None:
     source, result = layer.input(0), layer.output
     if source.shape[1:3] == (1, 1) and Storage.of(source) == Storage.of(result):
-        return context.define(result, context.view(source).broadcast(result.shape))
-    image = context.dense(source)
+        return context.define(result, context.kept(source).broadcast(result.shape))
+    image = context.with_dense_channels(context.kept(source))
+    reals = HALVES if image.storage == HALVES else FLOATS
     # The pass between columns is the slower, so it runs where there are fewer rows.
     first, second = (2, 1) if result.shape[1] >= source.shape[1] else (1, 2)
-    halfway = context.allocate((*source.shape[:first], result.shape[first], *source.shape[first + 1 :]))
+    halfway = context.allocate((*source.shape[:first], result.shape[first], *source.shape[first + 1 :]), reals)
     _interpolate(context, layer, image, first, halfway)
     _, scale, zero = Storage.of(result)
-    output = context.output(result) if scale is None else context.allocate(result.shape)
+    output = context.output(result, reals) if scale is None else context.allocate(result.shape)
     _interpolate(context, layer, halfway, second, output)
     if scale is not None:
         # TFLite rounds the stored numbers, where ties are common.

@@ -23,6 +23,8 @@ _FILTER_TRANSFORMS = {
     2: (np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]), 2),
     4: (np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]]), 24),
 }
+# Halves have other points than 1 and 2.
+_NEAR_POINT, _FAR_POINT = 0.625, 1.5
 # A sum of bytes comes out times 4 or 576, of which the power of two must leave it within 32 bits.
 _LARGEST_SUMS = {2: 1 << 29, 4: 1 << 25}
 # Cycles to transform a tile's vector of channels, there or back.
@@ -92,21 +94,27 @@ def choose_tile(context: Context, layer: Layer) -> int:
 
 
 @functools.cache
-def _filter_transform(tile: int, integer: bool) -> Array:
+def _filter_transform(tile: int, points: DType) -> Array:
     """[point, tap], with points numbered down the columns."""
     one_way, divisor = _FILTER_TRANSFORMS[tile]
-    both_ways: Array = np.einsum("yi,xj->xyij", one_way, one_way).reshape(-1, 9) / (1 if integer else divisor**2)
+    if tile == 4 and points is DType.FLOAT16:
+        near, far = _NEAR_POINT, _FAR_POINT
+        pairs = ((near, far), (-near, far), (far, near), (-far, near))
+        middle = [np.array([1, own, own**2]) / (2 * own**2 * (own**2 - other**2)) for own, other in pairs]
+        one_way, divisor = np.array([[1 / (near * far) ** 2, 0, 0], *middle, [0, 0, 1 / 4]]), 1
+    divisor = 1 if points is DType.INT16 else divisor
+    both_ways: Array = np.einsum("yi,xj->xyij", one_way, one_way).reshape(-1, 9) / divisor**2
     return both_ways.astype(np.float32)
 
 
-def _transformed(context: Context, values: View, tile: int, integer: bool) -> View:
+def _transformed(context: Context, values: View, tile: int, dtype: DType) -> View:
     """[channel, 3, 3, element] as [point, channel, element]. This is itself a product for each channel."""
     channels, _, _, depth = values.shape
-    transform = context.embed(_filter_transform(tile, integer))
+    transform = context.embed(_filter_transform(tile, dtype))
     points = context.allocate((channels, transform.shape[0], depth), constant=True)
     filters = Weights(as_taps(context.reshaped(values, (channels, 9, depth)).transposed(0, 2, 1)))
     multiply(context, points, as_windows(transform.broadcast((channels, *transform.shape))), filters)
-    return (context.evaluate(stored(points), Storage(DType.INT16)) if integer else points).transposed(1, 0, 2)
+    return (context.evaluate(stored(points), Storage(dtype)) if dtype is DType.INT16 else points).transposed(1, 0, 2)
 
 
 def _per_channel(context: Context, image: View, weights: Weights, finish: Finish, output: Storage) -> list[View | None]:
@@ -160,7 +168,7 @@ def convolve_by_tiles(context: Context, image: View, weights: Weights, finish: F
     inputs, input_points = points_for(image.shape[3], DType.INT16)
     emit("WINOGRAD_INPUT", [input_points, tiles_of(image, side)], image, input_points)
     products, product_points = points_for(channels, DType.INT32)
-    filters = Weights(as_taps(_transformed(context, weights.values, tile, integer)))
+    filters = Weights(as_taps(_transformed(context, weights.values, tile, inputs.dtype)))
     multiply(context, products, as_windows(inputs), filters, groups=side * side, image=True)
     context.steps[-1].macs = output.size * 9 * image.shape[3]
 
