@@ -22,6 +22,7 @@ from operators.delegated import delegated_interpreter
 from operators.sketch import invoke
 
 COMMON_TYPES = ("f32", "q8")
+INTEGER_RESULTS = ("CAST", "SHAPE", "RANK", "ARG_MAX", "ARG_MIN")
 ROUNDS, ROUND_SECONDS = 9, 0.002
 TARGET = 0.9
 
@@ -32,7 +33,12 @@ def chosen_cases(pattern, all_types):
     for case in CASES:
         first.setdefault((case.op, case.types.replace("i64", "i32")), case)
     cases = [case for case in CASES if (case.large or case in first.values()) and re.search(pattern, case.name)]
+    # DENSIFY runs at load, and XNNPACK fails on a model that has nothing else.
+    cases = [case for case in cases if case.op != "DENSIFY"]
     common = [case for case in cases if case.output_word in COMMON_TYPES and case.op != "CAST"]
+    common += [
+        case for case in cases if {*case.words, case.output_word} <= {"f32", "i32"} and case.op in INTEGER_RESULTS
+    ]
     covered = {case.op for case in common}
     return [case for case in cases if all_types or case in common or case.op not in covered]
 

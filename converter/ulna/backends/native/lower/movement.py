@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 
 from ulna.backends.native.context import Context, inside_margins
 from ulna.backends.native.lower.registry import lowers, wishes
@@ -191,9 +192,32 @@ def _uncropped(context: Context, tensor: Tensor, storage: Storage, layer: Layer)
     ), pairs
 
 
+def _phases(layer: Layer, space: View, batches: View) -> Iterator[tuple[View, View, list[tuple[int, int]]]]:
+    """For each place in a block: its pixels in the image, its batch, and that batch's margins around those pixels."""
+    blocks, items = integers(layer, 1), space.shape[0]
+    for number, phase in enumerate(itertools.product(*map(range, blocks))):
+        offsets = [place - before for place, (before, _) in zip(phase, margins(layer, 2), strict=True)]
+        pairs = list(zip(offsets, blocks, strict=True))
+        pixels = space.sliced([slice(None), *(slice(offset % block, None, block) for offset, block in pairs)])
+        batch = batches.part(0, number * items, items)
+        befores = [0, *(-(offset // block) for offset, block in pairs), 0]
+        sides = zip(befores, batch.shape, pixels.shape, strict=True)
+        yield pixels, batch, [(before, whole - before - size) for before, whole, size in sides]
+
+
+def _goes_by_phases(layer: Layer) -> bool:
+    """A step for each place in a block saves a copy with margins, which pays if those places are few."""
+    return math.prod(integers(layer, 1)) <= 4 and any(map(any, margins(layer, 2)))
+
+
 @lowers("SPACE_TO_BATCH_ND")
 def _space_to_batch(context: Context, layer: Layer) -> None:
     view, blocks = source(context, layer.input(0), layer.output), integers(layer, 1)
+    if _goes_by_phases(layer):
+        for pixels, batch, pairs in _phases(layer, view, context.output(layer.output, view.storage)):
+            context.fill_margins(batch, pairs, view.storage.zero)
+            context.copy(pixels, inside_margins(batch, pairs))
+        return
     space, pairs = _uncropped(context, layer.input(0), view.storage, layer)
     context.fill_margins(space, pairs, view.storage.zero)
     context.copy(view, inside_margins(space, pairs))
@@ -203,6 +227,13 @@ def _space_to_batch(context: Context, layer: Layer) -> None:
 @lowers("BATCH_TO_SPACE_ND")
 def _batch_to_space(context: Context, layer: Layer) -> None:
     view, blocks = source(context, layer.input(0), layer.output), integers(layer, 1)
-    space, pairs = _uncropped(context, layer.output, view.storage, layer)
-    context.copy(view.split(0, *blocks, space.shape[0]), _as_batches(space, blocks))
-    context.define(layer.output, inside_margins(space, pairs))
+    if _goes_by_phases(layer) or not any(map(any, margins(layer, 2))):
+        space = context.output(layer.output, view.storage)
+    else:
+        space, pairs = _uncropped(context, layer.output, view.storage, layer)
+        context.define(layer.output, inside_margins(space, pairs))
+    if _goes_by_phases(layer):
+        for pixels, batch, pairs in _phases(layer, space, view):
+            context.copy(inside_margins(batch, pairs), pixels)
+    else:
+        context.copy(view.split(0, *blocks, space.shape[0]), _as_batches(space, blocks))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+from typing import NamedTuple
+
 import numpy as np
 
 from ulna.backends.native.context import Context, Padding
@@ -12,6 +15,9 @@ from ulna.backends.native.lower.registry import lowers, wishes
 from ulna.backends.native.view import Storage, View
 from ulna.ir import DType, Layer
 from ulna.ops.window import layer_margins, pool_window
+
+# Each region is a step.
+_MOST_REGIONS = 9
 
 
 def pool_padding(layer: Layer) -> Padding:
@@ -33,12 +39,60 @@ def _padded_input(context: Context, layer: Layer) -> View:
     return context.padded(source, padding, storage)
 
 
+class _Span(NamedTuple):
+    """Neighbouring outputs along an axis whose windows have equally many taps inside the input."""
+
+    output: int
+    outputs: int
+    input: int
+    taps: int
+
+
+def _spans(layer: Layer, axis: int) -> list[_Span]:
+    taps, stride = (sizes[axis - 1] for sizes in pool_window(layer))
+    size, (before, _) = layer.input(0).shape[axis], layer_margins(layer)[axis - 1]
+    spans: list[_Span] = []
+    for place in range(layer.output.shape[axis]):
+        start = place * stride - before
+        inside = min(start + taps, size) - max(start, 0)
+        if spans and inside == spans[-1].taps == taps:
+            spans[-1] = spans[-1]._replace(outputs=spans[-1].outputs + 1)
+        else:
+            spans.append(_Span(place, 1, max(start, 0), inside))
+    return spans
+
+
+def _regions(layer: Layer) -> list[tuple[_Span, _Span]]:
+    """The host's tensors have no margins, and pooling their edges apart saves a padded copy. Empty if it does not."""
+    if layer.input(0).producer or "margins" in layer.options or not any(map(any, layer_margins(layer))):
+        return []
+    regions = list(itertools.product(_spans(layer, 1), _spans(layer, 2)))
+    return regions if len(regions) <= _MOST_REGIONS else []
+
+
+def _pool_regions(context: Context, layer: Layer, output: View, image: View, reduction: str) -> None:
+    for rows, columns in _regions(layer):
+        corner = image.sliced([slice(None), slice(rows.input, None), slice(columns.input, None)])
+        counts, taps = (rows.outputs, columns.outputs), (rows.taps, columns.taps)
+        part = output.part(1, rows.output, rows.outputs).part(2, columns.output, columns.outputs)
+        pool(context, part, corner.windows(counts, taps, pool_window(layer)[1], (1, 1)), reduction, image=True)
+
+
 @lowers("MAX_POOL_2D")
 def _max_pool(context: Context, layer: Layer) -> None:
-    windows, result = _windows(_padded_input(context, layer), layer), layer.output
-    storage = Storage.of(result).retyped(windows.dtype)
+    image, result = context.dense(layer.input(0)) if _regions(layer) else _padded_input(context, layer), layer.output
+    storage = Storage.of(result).retyped(image.dtype)
     is_last = layer.options["fused_activation_function"] == "NONE"
     output = context.output(result, storage) if is_last else context.allocate(result.shape, storage)
+    if _regions(layer):
+        _pool_regions(context, layer, output, image, "MAX")
+    else:
+        _greatest(context, layer, output, _windows(image, layer))
+    if not is_last:
+        context.define(result, activated(layer, real(output)))
+
+
+def _greatest(context: Context, layer: Layer, output: View, windows: View) -> None:
     # Wide windows are cheaper one axis at a time.
     (height, width), (stride, _) = pool_window(layer)
     if height * width > 2 * (width * stride + height):
@@ -48,10 +102,8 @@ def _max_pool(context: Context, layer: Layer) -> None:
         )
         rows = context.allocate(image.shape[:4], windows.storage)
         pool(context, rows, image, "MAX", image=True)
-        windows = rows.windows(result.shape[1:3], (height, 1), (stride, 1), (1, 1))
+        windows = rows.windows(output.shape[1:3], (height, 1), (stride, 1), (1, 1))
     pool(context, output, windows, "MAX", image=True)
-    if not is_last:
-        context.define(result, activated(layer, real(output)))
 
 
 def taps_inside(context: Context, layer: Layer) -> Expression:
@@ -72,16 +124,25 @@ def taps_inside(context: Context, layer: Layer) -> Expression:
 @lowers("AVERAGE_POOL_2D", "L2_POOL_2D")
 def _average_pool(context: Context, layer: Layer) -> None:
     source, result, (taps, _) = layer.input(0), layer.output, pool_window(layer)
+    in_regions = layer.op == "AVERAGE_POOL_2D" and bool(_regions(layer))
     if layer.op == "L2_POOL_2D":
         image, inside = context.allocate_padded(source.shape, pool_padding(layer), Storage.of(source))
         context.store(context.real(source).apply("SQUARE"), inside)
     else:
-        image = _padded_input(context, layer)
+        image = context.dense(source) if in_regions else _padded_input(context, layer)
     sums = context.allocate(result.shape, result_storage(image, "SUM"))
-    pool(context, sums, _windows(image, layer), "SUM", image=True)
-    # Margins hold the zero point, so they add nothing once it is taken off.
-    mean = stored(sums).affine(1, -image.storage.zero * taps[0] * taps[1])
-    mean /= taps_inside(context, layer)
+    if in_regions:
+        _pool_regions(context, layer, sums, image, "SUM")
+    else:
+        pool(context, sums, _windows(image, layer), "SUM", image=True)
+    counts = taps_inside(context, layer)
+    if result.dtype is DType.FLOAT32:
+        mean = stored(sums) * (number(1 / counts.number) if counts.number else number(1) / counts)
+    elif in_regions:
+        mean = (stored(sums) / counts).affine(1, -image.storage.zero)
+    else:
+        # Margins hold the zero point, so they add nothing once it is taken off.
+        mean = stored(sums).affine(1, -image.storage.zero * taps[0] * taps[1]) / counts
     if layer.op == "L2_POOL_2D":
         mean = mean.apply("SQRT")
     elif result.dtype is not DType.FLOAT32:
