@@ -15,9 +15,7 @@ from ulna.tflite.reader import read_model
 @each_corpus_model
 def test_corpus_operators_are_covered(path):
     layers = [layer for graph in read_model(path).graphs for layer in graph]
-    refused = [layer for layer in layers if ops.refusal(layer)]
-    complex_valued = [layer for layer in refused if any(t.other_type for t in layer.present_inputs() + layer.outputs)]
-    assert {layer.op for layer in refused if layer not in complex_valued} <= {"WHILE", "CALL_ONCE"}
+    assert {layer.op for layer in layers if ops.refusal(layer)} <= {"WHILE", "CALL_ONCE"}
 
 
 @each_corpus_model

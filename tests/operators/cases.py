@@ -112,9 +112,9 @@ def check_outputs(sample, outputs, expected=None):
     reals = (sample.real_outputs or [None] * len(sample.network.outputs)) * sample.runs
     for tensor, real, ours, theirs in zip(tensors, reals, outputs, expected or expected_outputs(sample), strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), f"{ours.shape} is not {theirs.shape}"
-        if sample.exact or (ours.dtype.kind != "f" and tensor.quantization is None):
+        if sample.exact or (ours.dtype.kind not in "fc" and tensor.quantization is None):
             np.testing.assert_array_equal(ours, theirs)
-        elif ours.dtype.kind == "f":
+        elif ours.dtype.kind in "fc":
             largest = abs(theirs[np.isfinite(theirs)]).max(initial=0)
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * float(largest))
         elif (steps := abs(ours.astype(np.int64) - theirs).max(initial=0)) > 1:

@@ -131,6 +131,8 @@ class Sketch:
             return self.random.integers(spec.low, spec.high, spec.shape, endpoint=True)
         values = self.random.uniform(spec.low, spec.high, spec.shape)
         values = np.where(abs(values) < spec.away_from_zero, spec.high, values)
+        if word == "c64":
+            return values + 1j * self.random.uniform(spec.low, spec.high, spec.shape)
         if word[0] in "iu":
             # 64-bit values exceed 32 bits, but their products fit.
             values = np.trunc(values * {"i32": 1000, "i64": 7e8}.get(word, 25))

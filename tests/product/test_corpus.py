@@ -14,8 +14,8 @@ from ulna.tools.runner import Runner
 from ulna.tools.verify import Standard, run_all
 from ulna.tools.workload import Workload
 
-# Their data-dependent slices and their Fourier transform stay with the interpreter.
-SPLIT_MODELS = ("gru_keras128_f32", "yamnet_wave_int8")
+# Its data-dependent slices stay with the interpreter.
+SPLIT_MODELS = ("gru_keras128_f32",)
 
 
 @each_corpus_model

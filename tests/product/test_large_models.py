@@ -58,7 +58,7 @@ def test_no_shape_costs_a_second_copy_of_the_weights(kind, taps):
         kernel = net.constant(values.astype(kind))
         kernel = net.dequantize(kernel) if kind == "float16" else kernel
     bias = net.constant(np.zeros(depth, np.int32 if scale else np.float32), scale and Quantization.of(1e-4))
-    image = net.input((1, 1, 1, depth), "int8" if scale else "float32", scale)
+    image = net.input((1, -1, -1, depth), "int8" if scale else "float32", scale)
     net.output(net.conv_2d(image, kernel, bias, quantization=scale))
     interpreter = strict(net)
     run(interpreter, np.zeros(image.shape))

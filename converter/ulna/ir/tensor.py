@@ -22,6 +22,7 @@ class DType(str, Enum):
 
     FLOAT32 = "float32"
     FLOAT16 = "float16"
+    COMPLEX64 = "complex64"
     INT64 = "int64"
     INT32 = "int32"
     INT16 = "int16"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ulna.ir import Layer, Tensor
-from ulna.ops import elementwise, image, indexing, linear, movement, reduction, sizes, state
+from ulna.ops import elementwise, image, indexing, linear, movement, reduction, sizes, spectral, state
 from ulna.ops.declaration import Operator, is_empty_list
 
 __all__ = ["DECLARED", "FAMILIES", "OPERATORS", "Operator", "option_bytes", "option_fields", "refusal", "static_inputs"]
@@ -13,6 +13,7 @@ FAMILIES: dict[str, tuple[Operator, ...]] = {
     "Elementwise": elementwise.OPERATORS,
     "Pooling, resizing and detection": image.OPERATORS,
     "Along an axis": reduction.OPERATORS,
+    "Spectra of one axis": spectral.OPERATORS,
     "Data movement": movement.OPERATORS,
     "Indexing": indexing.OPERATORS,
     "Shapes": sizes.OPERATORS,

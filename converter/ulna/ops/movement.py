@@ -260,8 +260,10 @@ _BLOCK = positive("block_size")
 _SPATIAL = "f32 q8 qu8 i32 i64 i8 u8"
 
 OPERATORS = (
-    _move("RESHAPE", "input shape?!", "T i32 > T", _reshape_shape, "Reshape", Option("new_shape", ())),
-    _move("SQUEEZE", "input", "T > T", _squeeze_shape, "Squeeze", Option("squeeze_dims", ())),
+    _move(
+        "RESHAPE", "input shape?!", "T i32 > T", _reshape_shape, "Reshape", Option("new_shape", ()), words=f"{ANY} c64"
+    ),
+    _move("SQUEEZE", "input", "T > T", _squeeze_shape, "Squeeze", Option("squeeze_dims", ()), words=f"{ANY} c64"),
     _move(
         "EXPAND_DIMS", "input axis!", "T i32|i64 > T", lambda layer: _with_axis(same_shape(layer), integer(layer, 1), 1)
     ),

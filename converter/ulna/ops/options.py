@@ -16,6 +16,7 @@ HOST_TYPES = {
     4: DType.INT64,
     6: DType.BOOL,
     7: DType.INT16,
+    8: DType.COMPLEX64,
     9: DType.INT8,
     10: DType.FLOAT16,
     14: DType.RESOURCE,

@@ -23,6 +23,7 @@ stands for each of the types that follow it.
 | Type | Meaning |
 |---|---|
 | f32, f16, i64, i32, bool | That type. Weights stored as f16 or sparse arrive through DEQUANTIZE or DENSIFY. |
+| c64 | Complex numbers of two f32 |
 | i16, i8, u8 | Integers without quantization |
 | q16, q8, qu8 | int16, int8 and uint8 with one scale |
 | w8, w4 | int8 or constant int4 weights, with one scale or one for each channel |

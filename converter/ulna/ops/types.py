@@ -1,6 +1,7 @@
 """The words in which declarations state the types that they accept.
 
     f32 f16 i64 i32 bool res    that type
+    c64                         complex numbers of two f32
     i16 i8 u8                   plain integers
     q16 q8 qu8                  quantized, with one scale
     w8 w4                       quantized weights, with one scale or one for each channel; w4 is constant
@@ -19,6 +20,7 @@ from ulna.ir import DType, Tensor
 DTYPES = {
     "f32": DType.FLOAT32,
     "f16": DType.FLOAT16,
+    "c64": DType.COMPLEX64,
     "i64": DType.INT64,
     "i32": DType.INT32,
     "bool": DType.BOOL,

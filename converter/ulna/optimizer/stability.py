@@ -15,7 +15,6 @@ _SHAPING_INPUTS = {
     "NON_MAX_SUPPRESSION_V5": (2,),
     "RANDOM_STANDARD_NORMAL": (0,),
     "RANDOM_UNIFORM": (0,),
-    "RFFT2D": (1,),
     "SEGMENT_SUM": (1,),
     "SKIP_GRAM": (0,),
     "SPARSE_TO_DENSE": (1,),

@@ -14,6 +14,7 @@ from ulna.ir import DType
 
 _COMMUTATIVE = ("ADD", "MUL", "EQUAL")
 _CHOICES = ("LOAD", "MIN", "MAX", "EQUAL", "LESS", "LESS_EQUAL", "SELECT")
+_STORED_AS = {DType.BOOL: DType.UINT8, DType.COMPLEX64: DType.INT64}
 _IN_HALVES = (
     *("LOAD", "MOVE", "ADD", "SUB", "MUL", "MIN", "MAX", "PRELU", "AFFINE", "CLAMP", "ADD_SCALED", "ABS"),
     *("HARD_SWISH", "LOGISTIC", "SILU"),
@@ -32,7 +33,7 @@ def _code(operation: str) -> int:
 
 
 def type_code(dtype: DType) -> int:
-    return int(getattr(lib, f"ULNA_TYPE_{'UINT8' if dtype is DType.BOOL else dtype.name}"))
+    return int(getattr(lib, f"ULNA_TYPE_{_STORED_AS.get(dtype, dtype).name}"))
 
 
 def _stays_within_bytes(node: Expression) -> bool:

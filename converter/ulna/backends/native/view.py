@@ -12,6 +12,7 @@ from ulna.ir import DType, Shape, Tensor
 ELEMENT_BYTES = {
     DType.FLOAT32: 4,
     DType.FLOAT16: 2,
+    DType.COMPLEX64: 8,
     DType.INT64: 8,
     DType.INT32: 4,
     DType.INT16: 2,

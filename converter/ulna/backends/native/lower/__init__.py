@@ -16,6 +16,7 @@ from ulna.backends.native.lower import (  # noqa: F401
     reduction,
     resize,
     sampling,
+    spectral,
     variables,
     volumes,
 )

@@ -60,7 +60,9 @@ def multiply(
     # Taps that touch each other are one longer run.
     if column_stride == run * windows.element:
         width, run = 1, width * run
-    if width == 1 and row_stride == run * windows.element:
+    # Rows touch only at one width. Packing for it would cost a second copy of the weights where the width is open.
+    signature = context.layer and context.layer.input(0).shape_signature
+    if width == 1 and row_stride == run * windows.element and not (signature and signature[2:3] == (-1,)):
         height, run = 1, height * run
     taps = (height, width, row_stride, column_stride)
 
