@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +29,12 @@ def python(*arguments, folder, status=0):
 )
 def test_program(name, printed, tmp_path):
     assert printed in python(ROOT / "examples" / f"{name}.py", folder=tmp_path)
+
+
+@pytest.mark.parametrize("page", ["python.md", "backends.md"])
+def test_the_code_in_the_docs_runs(page, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert python("-c", "\n".join(blocks), folder=tmp_path)
 
 
 RUN = """

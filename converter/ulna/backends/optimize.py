@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -91,6 +93,19 @@ def _as_input(given: npt.ArrayLike, tensor: Tensor) -> Array:
     return converted
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes many objects and little garbage. On a large graph, searching them takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def optimize(
     network: Network, backends: Sequence[str | Backend] = ("native",), shapes: Shapes | None = None
 ) -> Optimized:
