@@ -125,10 +125,15 @@ def test_scales_and_shifts_move_into_weights(op, affine):
 def test_a_program_folds_at_load_and_stays_true_to_the_file(tmp_path):
     filters, scale, shift = weights(64, 3, 3, 64), weights(64, high=2), weights(64, high=3)
     net = network(lambda n, x: n.add(n.mul(n.conv_2d(x, filters, weights(64)), scale), shift), (1, 8, 8, 64))
-    net.save(tmp_path / "plain.tflite")
-    convert(tmp_path / "plain.tflite", tmp_path / "converted.tflite")
-    plain, converted = ((tmp_path / f"{name}.tflite").read_bytes() for name in ("plain", "converted"))
-    assert len(converted) - len(plain) < filters.nbytes / 10
+
+    def converted_file(model):
+        model.save(tmp_path / "plain.tflite")
+        convert(tmp_path / "plain.tflite", tmp_path / "converted.tflite")
+        return (tmp_path / "converted.tflite").read_bytes()
+
+    converted = converted_file(net)
+    unscaled = converted_file(network(lambda n, x: n.conv_2d(x, filters, weights(64)), (1, 8, 8, 64)))
+    assert len(converted) - len(unscaled) < filters.nbytes / 10
 
     [image] = feed(net)
     for constant in (filters, scale, shift):
