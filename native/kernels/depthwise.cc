@@ -28,6 +28,15 @@ constexpr int kStripVectors = kSame<Sum, Ints> ? 16 / kLanes : 1;
 // A column of interleaved bytes.
 constexpr ptrdiff_t kStagedBytes = 4 * kVectorBytes;
 
+template <class Sum, int kHeight, int kWidth, class Pixel>
+ULNA_INLINE void store_outputs(Sum (&sums)[kHeight][kWidth], const Finish& finish, const char* panel,
+                               ptrdiff_t channels, Pixel&& pixel) {
+  if constexpr (kChannelsOf<Sum> == kLanes) {
+    if (kSame<Sum, Ints> || finish.rarely(Finish::kToBytes)) return store_bytes(sums, finish, panel, channels, pixel);
+  }
+  if constexpr (!kSame<Sum, Ints>) store_reals(sums, finish, panel, channels - (kWidth - 1) * kChannelsOf<Sum>, pixel);
+}
+
 // With kTaps known, each input is loaded once for all the outputs of a tile that use it.
 template <class Arithmetic, int kTile, int kTaps, int kStride, bool kWhole>
 ULNA_INLINE void tile(const Layout& layout, const Strip& strip, ptrdiff_t x) {
@@ -83,26 +92,32 @@ ULNA_INLINE void tile(const Layout& layout, const Strip& strip, ptrdiff_t x) {
 
   char* const first_output = strip.output + x * layout.output_column;
   const auto pixel = [&](int m) ULNA_LAMBDA { return first_output + m * layout.output_column; };
-  if constexpr (kChannelsOf<Sum> == kLanes) {
-    if (kStaged || layout.finish.rarely(Finish::kToBytes)) {
-      return store_bytes(sums, layout.finish, strip.panel, strip.count, pixel);
-    }
-  }
-  if constexpr (!kStaged) store_reals(sums, layout.finish, strip.panel, kWhole ? kChannelsOf<Sum> : strip.count, pixel);
+  store_outputs(sums, layout.finish, strip.panel, kWhole && !kStaged ? kChannelsOf<Sum> : strip.count, pixel);
 }
 
 // The last tile steps back over outputs that are done, so as to end with the row.
 template <class Arithmetic, int kTile, int kTaps, int kStride, bool kWhole = true>
 void tiles(const Layout& shared_layout, const Strip& shared_strip) {
-  // Copies, which stores to the output cannot alias.
-  const Layout layout = shared_layout;
-  Strip strip = shared_strip;
-  for (ptrdiff_t y = 0; y < layout.rows; y++) {
-    for (ptrdiff_t x = 0; x < layout.columns; x += kTile) {
-      tile<Arithmetic, kTile, kTaps, kStride, kWhole>(layout, strip, min(x, layout.columns - kTile));
+  const auto with_flags = [&](uint32_t flags) ULNA_LAMBDA {
+    // Copies, which stores to the output cannot alias.
+    Layout layout = shared_layout;
+    Strip strip = shared_strip;
+    layout.finish.flags = flags;
+    for (ptrdiff_t y = 0; y < layout.rows; y++) {
+      for (ptrdiff_t x = 0; x < layout.columns; x += kTile) {
+        tile<Arithmetic, kTile, kTaps, kStride, kWhole>(layout, strip, min(x, layout.columns - kTile));
+      }
+      strip.output += layout.output_row, strip.input += layout.input_row, strip.weights += layout.weight_row;
     }
-    strip.output += layout.output_row, strip.input += layout.input_row, strip.weights += layout.weight_row;
+  };
+  const uint32_t flags = shared_layout.finish.flags;
+  // The commonest tiles are so short that it pays to have them without branches.
+  if constexpr (Arithmetic::kDepth == 1 && kTaps == 3 && kStride == 1 && kTile > 5 && kWhole) {
+    constexpr uint32_t kClamped = Finish::kFloored | Finish::kCapped;
+    if (!flags) return with_flags(0);
+    if (!(flags & ~kClamped)) return with_flags(kClamped);
   }
+  with_flags(flags);
 }
 
 using StripKernel = void(const Layout&, const Strip&);
@@ -152,21 +167,53 @@ StripKernel* for_layout(const Layout& layout) {
 // Going down a few rows with one vector of channels keeps the rows that they share in the first-level cache.
 constexpr ptrdiff_t kRowsTogether = 16;
 
+// A tile of one pixel and two vectors or four, for rows too short to have a tile along them.
+template <class Arithmetic, int kWidth>
+void across_channels(const Call& call, const Layout& layout, ptrdiff_t channel) {
+  using Sum = typename Arithmetic::Sum;
+  constexpr ptrdiff_t kChannels = kChannelsOf<Sum>;
+  const Operand &output = call.operands[0], &input = call.operands[1];
+  const ptrdiff_t panel_bytes = packed_bytes_per_vector<Arithmetic>(layout.lines * layout.width);
+  const char* const panels = call.operands[2].data + channel / kChannels * panel_bytes;
+  Sum header[ULNA_PANEL_HEADER_ROWS][kWidth];
+  over_tile<ULNA_PANEL_HEADER_ROWS, kWidth>(
+      [&](auto row, auto v) ULNA_LAMBDA { header[row][v] = load<Sum>(panels + v * panel_bytes + row * kVectorBytes); });
+  each_pixel(call, [&](ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
+    Sum sums[1][kWidth];
+    unroll<kWidth>([&](auto v) ULNA_LAMBDA { sums[0][v] = header[ULNA_PANEL_START][v]; });
+    const char* const corner = input.at(y, x) + channel * sizeof(typename Arithmetic::Lane);
+    for (ptrdiff_t line = 0; line < layout.lines; line++) {
+      for (ptrdiff_t t = 0; t < layout.width; t++) {
+        const char* const from = corner + line * layout.line_stride + t * layout.tap_stride;
+        const char* const taps =
+            header_place<1>(panels, ULNA_PANEL_HEADER_ROWS, 0) + (t * layout.lines + line) * kVectorBytes;
+        unroll<kWidth>([&](auto v) ULNA_LAMBDA {
+          sums[0][v] =
+              Arithmetic::accumulate(sums[0][v], load<Sum>(from + v * kVectorBytes), load<Sum>(taps + v * panel_bytes));
+        });
+      }
+    }
+    store_outputs(sums, layout.finish, reinterpret_cast<const char*>(header), kWidth * kChannels,
+                  [&](int) ULNA_LAMBDA { return output.at(y, x) + channel * output.channel; });
+  });
+}
+
 template <class Arithmetic>
-void real_columns(const Call& call, Layout layout, ptrdiff_t x) {
+void real_columns(const Call& call, Layout layout, ptrdiff_t x, ptrdiff_t first_channel) {
   constexpr ptrdiff_t kChannels = kChannelsOf<typename Arithmetic::Sum>;
   const Operand &output = call.operands[0], &input = call.operands[1];
+  const ptrdiff_t panel_bytes = packed_bytes_per_vector<Arithmetic>(layout.lines * layout.width);
   StripKernel* const whole = for_layout<Arithmetic>(layout);
   StripKernel* const partial = call.channels % kChannels ? for_layout<Arithmetic, false>(layout) : whole;
   for (ptrdiff_t y = 0; y < call.rows; y += kRowsTogether) {
     layout.rows = min(kRowsTogether, call.rows - y);
-    const char* panel = call.operands[2].data;
-    for (ptrdiff_t channel = 0; channel < call.channels; channel += kChannels) {
+    const char* panel = call.operands[2].data + first_channel / kChannels * panel_bytes;
+    for (ptrdiff_t channel = first_channel; channel < call.channels; channel += kChannels) {
       const Strip strip = {output.at(y, x) + channel * output.channel,
                            input.at(y, x) + channel * sizeof(typename Arithmetic::Lane), panel,
                            header_place<1>(panel, ULNA_PANEL_HEADER_ROWS, 0), min(kChannels, call.channels - channel)};
       (strip.count == kChannels ? whole : partial)(layout, strip);
-      panel += packed_bytes_per_vector<Arithmetic>(layout.lines * layout.width);
+      panel += panel_bytes;
     }
   }
 }
@@ -181,9 +228,17 @@ void depthwise_reals(const Call& call, Layout layout) {
   const ptrdiff_t phases = dilated ? taps.column_stride / input.column : 1;
   layout.rounds = layout.lines = taps.height, layout.input_row = input.row, layout.line_stride = taps.row_stride;
   layout.tap_stride = taps.column_stride, layout.column_stride = input.column * phases, layout.output_column *= phases;
-  for (ptrdiff_t x = 0; x < phases; x++) {
+  constexpr ptrdiff_t kChannels = kChannelsOf<typename Arithmetic::Sum>;
+  ptrdiff_t done = 0;
+  if (call.columns < 4) {
+    for (; done + 4 * kChannels <= call.channels; done += 4 * kChannels)
+      across_channels<Arithmetic, 4>(call, layout, done);
+    for (; done + 2 * kChannels <= call.channels; done += 2 * kChannels)
+      across_channels<Arithmetic, 2>(call, layout, done);
+  }
+  for (ptrdiff_t x = 0; x < phases && done < call.channels; x++) {
     layout.columns = dilated ? (call.columns - x + phases - 1) / phases : call.columns;
-    real_columns<Arithmetic>(call, layout, x);
+    real_columns<Arithmetic>(call, layout, x, done);
   }
 }
 

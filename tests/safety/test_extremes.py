@@ -105,7 +105,7 @@ def test_worst_case_sums_by_winograd(side, depth, dtype, zero):
     """The depths lie at the limits up to which each size of tile is exact."""
     sample = worst_sums("CONV_2D", (2, side, side, depth), (33, 3, 3, depth), dtype, zero)
     if dtype == "int8" and depth < 1000:
-        assert "winograd_output" in {step.kernel for step in steps_of(sample, "avx512")}
+        assert "winograd_output" in {step.kernel for step in steps_of(sample, "avx2")}
     check_on_every_tier(sample)
 
 

@@ -20,7 +20,7 @@ _ROW = OUTER_AXES
 _LONGEST_CHAIN = 16
 # The cost model, in cycles and bytes for each cycle.
 _STAGE_CYCLES, _CALL_CYCLES = 600, 120
-_CACHE_BANDWIDTH, _MEMORY_BANDWIDTH = 48, 14
+_CACHE_BANDWIDTH, _MEMORY_BANDWIDTH, _COPIED_PER_LANE = 48, 14, 3
 # Threads share a stage that takes at least this long, and take about this much of it at a time.
 _WORTH_SHARING, _GRAIN_CYCLES = 12_000, 150_000
 # Kernels may read a few bytes past a row's last pixel, and multiply them by zero.
@@ -187,8 +187,9 @@ class _Chain:
             cycles += step.cycles
             waste += _CALL_CYCLES + step.cycles / items / step.rows / step.columns * (step.tile - 1) / 4
             repeated += step.cycles / step.rows * (band.end - band.begin - band.advance)
+        sliding = overlap / (_COPIED_PER_LANE * self.target.lanes)
         rereading = (calls - 1) * fixed / (_CACHE_BANDWIDTH * 4 if fixed < cache * 0.6 else _MEMORY_BANDWIDTH)
-        cost = _STAGE_CYCLES + traffic + items * (calls * (waste + overlap / _CACHE_BANDWIDTH) + rereading + spill)
+        cost = _STAGE_CYCLES + traffic + items * (calls * (waste + sliding) + rereading + spill)
 
         members = self.members[::-1]
         stage = Stage(
