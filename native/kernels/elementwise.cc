@@ -204,10 +204,13 @@ struct Chain : Link<T> {
         link->run = function_for(operation, *link, type);
       }
     }
-    link->first = &lines[0].strip;
     with_stored_type(call.operands[0].type, [&]<class Stored>(Tag<Stored>) {
       if constexpr (kSingle || !kSame<Stored, Half>) link->run = L::template end<Stored>;
+      if constexpr (kSingle && sizeof(Stored) == 1) {
+        if (instructions[length - 1].operation == ULNA_OP_AFFINE) (--link)->run = L::template scaled_end<Stored>;
+      }
     });
+    link->first = &lines[0].strip;
 
     int widest = 1;
     for (int i = 0; i < operands; i++) widest = max(widest, kTypeBytes[call.operands[i].type]);

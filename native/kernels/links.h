@@ -102,6 +102,15 @@ struct Link {
     return ULNA_OK;
   }
 
+  // Narrowing leaves pipes idle, in which x * a + b comes nearly free.
+  template <class Byte>
+  static UlnaStatus scaled_end(const Link* link, size_t i, size_t, V x0, V x1, V x2, V x3, V x4, V x5, V x6, V x7) {
+    Block x = {x0, x1, x2, x3, x4, x5, x6, x7};
+    each(x, [&, a = splat<V>(link->a), b = splat<V>(link->b)](int v) ULNA_LAMBDA { return multiply_add(x[v], a, b); });
+    write<Byte>(link->first->at(i), x);
+    return ULNA_OK;
+  }
+
   template <class Stored>
   static ULNA_INLINE void load_block(const Link& link, size_t i, Block& x) {
     read<Stored>(x, link.first->at(i), link.b);

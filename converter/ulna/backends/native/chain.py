@@ -67,7 +67,10 @@ class Chain:
         self.words = [type_code(self.domain)]
         self.cycles = 1
         self._leaves = root.leaves
-        self._evaluate(simplified(root, result), 0)
+        root = simplified(root, result)
+        # The kernel does a last AFFINE as it stores bytes.
+        self._kept_whole = root if result in BYTES and root.operation == "AFFINE" else None
+        self._evaluate(root, 0)
 
     def _bits(self, value: Number) -> int:
         return float_bits(value) if self.domain in (DType.FLOAT32, DType.FLOAT16) else int(value)
@@ -90,7 +93,7 @@ class Chain:
 
     def _evaluate(self, node: Expression, free: int) -> None:
         """Leaves the node's value in x, using the temporaries from `free` on."""
-        node = _in_cheapest_form(node)
+        node = node if node is self._kept_whole else _in_cheapest_form(node)
         operation, arguments, numbers = node.operation, node.arguments, [self._bits(value) for value in node.numbers]
         if node.view is not None:
             return self._add("LOAD", self._place(node), *numbers)
