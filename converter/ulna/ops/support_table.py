@@ -34,6 +34,19 @@ stands for each of the types that follow it.
 RELU_N1_TO_1 and RELU6, the only fused activations that TFLite's own kernels apply outside an LSTM.
 """
 
+_CLOSING = """\
+## Indices
+
+An index out of range in GATHER, GATHER_ND, SCATTER_ND, EMBEDDING_LOOKUP or SLICE is an error from `invoke`, and the
+interpreter goes on working. DYNAMIC_UPDATE_SLICE clamps its start and ONE_HOT skips the index, as TFLite's do.
+A quantized SCATTER_ND starts from the zero point, as in LiteRT 2.5.
+
+## Timing one operator
+
+`python benchmarks/operators.py [PATTERN]` times each operator alone beside the stock interpreter, small and large, and
+lists the slowest first. Alone, an operator shares no pass over memory with its neighbours. Ulna is then often slower
+on calls under a microsecond, and on float32 TANH, LOG and AVERAGE_POOL_2D."""
+
 
 def _operand(operand: Operand) -> str:
     text = f"**{operand.name}**" if "!" in operand.marks else operand.name
@@ -67,7 +80,7 @@ def support_table() -> str:
             name = operator.name + " (custom)" * operator.is_custom
             inputs, options = ", ".join(map(_operand, operator.operands)), ", ".join(map(_option, operator.options))
             lines.append(f"| {name} | {inputs} | {_types(operator)} | {options} |")
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, "", _CLOSING]) + "\n"
 
 
 if __name__ == "__main__":
