@@ -4,10 +4,15 @@
 namespace ulna {
 namespace {
 
+constexpr int64_t kMostWorkspace = PTRDIFF_MAX / 2;
+
 struct Constant {
   uint64_t recipe;   // A hash of the steps that make it and of what they read.
   int64_t last_use;  // Counted from 1, among the load steps that must run.
   bool needed;
+  // A passing buffer's part of the workspace, and the buffer that it lies on.
+  int64_t place, end;
+  const Constant* below;
 };
 
 uint64_t mix(uint64_t seed, const auto& value) { return ulna_hash(&value, sizeof value, seed); }
@@ -46,34 +51,60 @@ bool adopt(UlnaProgram& program, int64_t buffer, uint64_t recipe) {
   return false;
 }
 
-UlnaStatus run_load_steps(UlnaProgram& program, Constant* constants) {
-  const Code& code = program.code;
-  const auto is_passing = [&](int64_t buffer) { return code.buffers[buffer].kind == ULNA_BUFFER_PASSING; };
+bool is_passing(const Code& code, int64_t buffer) { return code.buffers[buffer].kind == ULNA_BUFFER_PASSING; }
+
+void find_last_uses(const Code& code, Constant* constants) {
   for (int64_t i = code.header.load_stages; i-- > 0;) {
     const Step& step = code.steps[i];
     for (int64_t j = 0; j < step.step->operands && constants[step.operands[0].buffer].needed; j++) {
       Constant& constant = constants[step.operands[j].buffer];
-      if (is_passing(step.operands[j].buffer) && !constant.needed) constant.needed = true, constant.last_use = i + 1;
+      if (is_passing(code, step.operands[j].buffer) && !constant.needed) {
+        constant.needed = true, constant.last_use = i + 1;
+      }
     }
   }
-  UlnaStatus status = ULNA_OK;
+}
+
+bool must_run(const Code& code, const Constant* constants, int64_t step) {
+  const int64_t result = code.steps[step].operands[0].buffer;
+  return constants[result].needed && (!is_passing(code, result) || constants[result].last_use > step);
+}
+
+// Stacks the passing buffers, so that one layer after another uses the same warm pages. Returns the bytes needed.
+int64_t place_passing_buffers(const Code& code, Constant* constants) {
+  const Constant* top = nullptr;
+  int64_t peak = 0;
+  for (int64_t i = 0; i < code.header.load_stages && peak < kMostWorkspace; i++) {
+    while (top && top->last_use <= i) top = top->below;
+    for (int64_t j = 0; j < code.steps[i].step->operands && must_run(code, constants, i); j++) {
+      const int64_t buffer = code.steps[i].operands[j].buffer;
+      Constant& constant = constants[buffer];
+      if (!is_passing(code, buffer) || constant.end) continue;
+      constant.place = top ? top->end : 0;
+      constant.end = constant.place + (code.buffers[buffer].size / ULNA_ALIGNMENT + 1) * ULNA_ALIGNMENT;
+      constant.below = top, top = &constant;
+      if (constant.end > peak) peak = constant.end;
+    }
+  }
+  return peak;
+}
+
+UlnaStatus run_load_steps(UlnaProgram& program, Constant* constants) {
+  const Code& code = program.code;
+  find_last_uses(code, constants);
+  const int64_t size = place_passing_buffers(code, constants);
+  // The arena holds nothing between runs.
+  Pages own;
+  Pages& workspace = size <= code.header.arena_bytes ? program.runtime->arena : own;
+  if (size >= kMostWorkspace || !workspace.reserve(size)) return ULNA_OUT_OF_MEMORY;
+  for (int64_t i = 0; i < code.header.buffers; i++) {
+    if (constants[i].end) program.addresses[i] = workspace.data() + constants[i].place;
+  }
   for (int64_t i = 0; i < code.header.load_stages; i++) {
-    const Step& step = code.steps[i];
-    const Constant& result = constants[step.operands[0].buffer];
-    if (!result.needed || (is_passing(step.operands[0].buffer) && result.last_use <= i)) continue;
-    for (int64_t j = 0; j < step.step->operands && !status; j++) {
-      const int64_t buffer = step.operands[j].buffer;
-      char*& address = program.addresses[buffer];
-      if (is_passing(buffer) && !address) address = static_cast<char*>(calloc(code.buffers[buffer].size + 1, 1));
-      if (is_passing(buffer) && !address) status = ULNA_OUT_OF_MEMORY;
-    }
-    if (!status) status = run_stage(program, code.stages[i], 1);
-    for (int64_t j = 0; j < step.step->operands; j++) {
-      const int64_t buffer = step.operands[j].buffer;
-      if (constants[buffer].last_use == i + 1) free(program.addresses[buffer]), program.addresses[buffer] = nullptr;
-    }
+    if (!must_run(code, constants, i)) continue;
+    if (const UlnaStatus status = run_stage(program, code.stages[i], 1)) return status;
   }
-  return status;
+  return ULNA_OK;
 }
 
 }  // namespace

@@ -17,7 +17,9 @@ Pages::~Pages() {
 bool Pages::reserve(size_t size) {
   if (size <= size_) return true;
   if (size > SIZE_MAX / 2) return false;
-  size = round_up(size, sysconf(_SC_PAGESIZE));
+  // A huge page is ready in a fraction of the time that its small pages take, which is worth a little waste.
+  const bool nearly_whole = round_up(size, kHugePage) - size <= size / 8;
+  size = round_up(size, nearly_whole ? kHugePage : sysconf(_SC_PAGESIZE));
   const size_t slack = size >= kHugePage ? kHugePage : 0;
   void* const mapped = mmap(nullptr, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) return false;
