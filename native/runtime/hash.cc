@@ -24,7 +24,8 @@ uint64_t ulna_hash(const void* data, size_t size, uint64_t seed) {
       for (int i = 0; i < kVectors; i++, bytes += sizeof(Lanes)) {
         Lanes words;
         memcpy(&words, bytes, sizeof words);
-        words = (lanes[i] + words) * 0x9e3779b1u;
+        words += lanes[i];
+        words = (words ^ words >> 16) * 0x9e3779b1u;
         lanes[i] = words ^ words >> 15;
       }
     }

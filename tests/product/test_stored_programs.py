@@ -24,6 +24,7 @@ from product.support import (
 )
 from ulna._ffi import lib
 from ulna.backends.native import TIERS
+from ulna.delegate import host
 from ulna.delegate.plan import METADATA_NAME
 from ulna.ir import Quantization
 from ulna.network import Network
@@ -111,6 +112,37 @@ def test_an_edited_model_gives_its_new_results(tmp_path, remove_compiler, change
     if not has_compiler:
         remove_compiler()
     assert_close(run(strict(model) if has_compiler else delegated(model), PIXELS), expected)
+
+
+def test_weights_are_guarded_only_for_the_tier_that_read_them(tmp_path, remove_compiler, monkeypatch):
+    compile_graph = host.compile_graph
+
+    def read_weights_for_portable(graph, tier, *more, **options):
+        if tier == "portable":
+            graph.layers[0].input(1).values()
+        return compile_graph(graph, tier, *more, **options)
+
+    monkeypatch.setattr(host, "compile_graph", read_weights_for_portable)
+    model = with_plan(small_network(seed=1), plan_of(small_network(), tmp_path))
+    remove_compiler()
+    if lib.ulna_best_tier() != lib.ULNA_TIER_PORTABLE:
+        assert_close(run(strict(model), IMAGE), run(stock(model), IMAGE))
+    monkeypatch.setenv("ULNA_ISA", "portable")
+    with pytest.raises(RuntimeError, match="the model has changed"):
+        strict(model)
+
+
+def test_the_hash_tells_apart_every_flipped_bit_and_every_two_flipped_signs():
+    words = np.zeros(301, np.uint32)
+    flips = [(), *(((place, 1 << bit),) for place in range(len(words)) for bit in range(32))]
+    flips += [((place, 1 << 31), (place + gap, 1 << 31)) for place in range(230) for gap in (1, 2, 4, 32, 64)]
+    hashes = set()
+    for flip in flips:
+        words[:] = 0
+        for place, bits in flip:
+            words[place] = bits
+        hashes.add(lib.ulna_hash(words.tobytes(), words.nbytes, 0))
+    assert len(hashes) == len(flips)
 
 
 def test_a_new_reader_of_a_folded_constant_makes_the_programs_stale(tmp_path, remove_compiler):
