@@ -1,4 +1,6 @@
 // Runs a program's load steps, leaving out those whose results another program of the runtime already holds.
+#include <string.h>
+
 #include "native/runtime/program.h"
 
 namespace ulna {
@@ -97,11 +99,15 @@ UlnaStatus run_load_steps(UlnaProgram& program, Constant* constants) {
   Pages own;
   Pages& workspace = size <= code.header.arena_bytes ? program.runtime->arena : own;
   if (size >= kMostWorkspace || !workspace.reserve(size)) return ULNA_OUT_OF_MEMORY;
-  for (int64_t i = 0; i < code.header.buffers; i++) {
-    if (constants[i].end) program.addresses[i] = workspace.data() + constants[i].place;
-  }
   for (int64_t i = 0; i < code.header.load_stages; i++) {
     if (!must_run(code, constants, i)) continue;
+    for (int64_t j = 0; j < code.steps[i].step->operands; j++) {
+      const int64_t buffer = code.steps[i].operands[j].buffer;
+      if (!is_passing(code, buffer) || program.addresses[buffer]) continue;
+      // Packed weights must not depend on what ran before.
+      program.addresses[buffer] = workspace.data() + constants[buffer].place;
+      memset(program.addresses[buffer], 0, code.buffers[buffer].size);
+    }
     if (const UlnaStatus status = run_stage(program, code.stages[i], 1)) return status;
   }
   return ULNA_OK;
