@@ -67,11 +67,13 @@ def seconds(kind, layers, repeats):
         errors = ulna.optimize(net).errors
         times.append(time.process_time() - start)
         assert not errors, errors
-    return min(times)
+    return sum(times) / repeats
 
 
 if __name__ == "__main__":
+    # The first use imports modules. Both sizes are then timed for equally long, so that noise hits them alike.
+    seconds("residual", 10, 1)
     print("| Graph | 1,000 layers | 10,000 layers | Ratio |\n|---|--:|--:|--:|")
     for kind in sys.argv[1:] or KINDS:
-        small, large = seconds(kind, 1000, 3), seconds(kind, 10_000, 1)
+        small, large = seconds(kind, 1000, 10), seconds(kind, 10_000, 1)
         print(f"| {kind} | {small:.2f} s | {large:.1f} s | {large / small:.1f} |", flush=True)
