@@ -11,7 +11,7 @@ import jsonschema
 import pytest
 
 from product.report_schemas import FOLDER
-from product.support import needs, qemu, quantized_network, saved, small_network, split_network
+from product.support import error_lines, needs, qemu, quantized_network, saved, small_network, split_network
 from product.test_shapes_and_state import account
 
 pytestmark = [
@@ -50,7 +50,7 @@ class Board:
         """The checked JSON report, the text, or the one line of error."""
         options = ["--seconds", 0.05, "--folder", self.scratch, "--launcher", launcher or emulator()]
         process = self.run(sys.executable, "-m", "ulna", "device", saved(network, self.work), *options, *arguments)
-        errors = [line for line in process.stderr.splitlines() if "Created TensorFlow Lite XNNPACK" not in line]
+        errors = error_lines(process.stderr)
         assert (process.returncode, len(errors)) == (status, bool(status)), process.stderr
         if "--json" in arguments:
             jsonschema.validate(report := json.loads(process.stdout), json.loads((FOLDER / "device.json").read_text()))

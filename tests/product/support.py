@@ -27,6 +27,7 @@ CLASSIFIERS = [f"mobilenetv2_224_{kind}" for kind in ("f32", "int8", "uint8")] +
 ]
 
 
+LITERT_NOTICES = ("INFO: Created TensorFlow Lite XNNPACK", "WARNING: Read-only tensor")
 ARM_TIERS = {"cortex-a53": "neon", "cortex-a76": "dotprod", "neoverse-n2": "i8mm"}
 
 
@@ -170,6 +171,11 @@ def run_guest(command, library, jobs, folder, options=None, host="ai_edge_litert
         with np.load(folder / f"{number}.out.npz") as archive:
             results.append([archive[f"arr_{position}"] for position in range(len(archive))])
     return results, process.stderr
+
+
+def error_lines(stderr):
+    """Without what LiteRT itself says of its delegate and of a model's alignment."""
+    return [line for line in stderr.splitlines() if not line.startswith(LITERT_NOTICES)]
 
 
 def run_python(code, *arguments, timeout=120):

@@ -18,6 +18,7 @@ from product.support import (
     CORPUS,
     PHOTOS,
     assert_close,
+    error_lines,
     needs_corpus,
     quantized_network,
     run_python,
@@ -43,7 +44,7 @@ def ulna(capfd, tmp_path, monkeypatch):
     def call(*arguments, status=0):
         found = main([*map(str, arguments)])
         out, err = capfd.readouterr()
-        errors = [line for line in err.splitlines() if "Created TensorFlow Lite XNNPACK" not in line]
+        errors = error_lines(err)
         assert (found, len(errors)) == (status, bool(status)), err
         if "--json" in arguments and status < 2:
             jsonschema.validate(report := json.loads(out), json.loads((FOLDER / f"{arguments[0]}.json").read_text()))
