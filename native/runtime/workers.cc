@@ -8,6 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "native/runtime/cores.h"
+
 namespace ulna {
 namespace {
 
@@ -29,6 +31,15 @@ void sleep_while(uint32_t& word, uint32_t value) {
 }
 
 void wake(uint32_t& word) { syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0); }
+
+// The system often starts or wakes a thread on its waker's core, and leaves the two to take turns there for long.
+void leave_core(int core) {
+  if (core < 0 || sched_getcpu() != core) return;
+  const cpu_set_t allowed = allowed_cores();
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
 
 // Tells a thread that waits in a loop when to stop spinning.
 class Patience {
@@ -114,6 +125,7 @@ void Workers::resize(int count, const cpu_set_t& cores) {
     for (int i = 0; i < count_; i++) pthread_join(workers_[i].handle, nullptr);
   }
   state_ = sleepers_ = 0, stopping_ = false, process_ = process, wanted_ = count, cores_ = cores;
+  callers_core_ = sched_getcpu();
 
   // Signals are the host's business, so workers start with all of them blocked.
   sigset_t all, before;
@@ -133,6 +145,7 @@ void Workers::resize(int count, const cpu_set_t& cores) {
 
 void Workers::rouse() {
   if (read(sleepers_) == 0) return;
+  __atomic_store_n(&callers_core_, sched_getcpu(), __ATOMIC_SEQ_CST);
   __atomic_fetch_add(&alarm_, 1, __ATOMIC_SEQ_CST);
   wake(alarm_);
 }
@@ -167,11 +180,13 @@ uint32_t Workers::await(uint32_t seen) {
     __atomic_fetch_add(&sleepers_, 1, __ATOMIC_SEQ_CST);
     if (read(state_) / kNextJob == seen) sleep_while(alarm_, alarm);
     __atomic_fetch_sub(&sleepers_, 1, __ATOMIC_SEQ_CST);
+    leave_core(read(callers_core_));
   }
 }
 
 void Workers::serve(int thread) {
   if (CPU_COUNT(&cores_)) sched_setaffinity(0, sizeof cores_, &cores_);
+  leave_core(read(callers_core_));
   for (uint32_t seen = 0;;) {
     const uint32_t state = await(seen);
     if (read(stopping_)) return;

@@ -63,7 +63,7 @@ class Workers {
   bool stopping_;
   Job* job_;
   void* work_;
-  int wanted_, count_;
+  int wanted_, count_, callers_core_;
   pid_t process_;
   cpu_set_t cores_;
   Worker workers_[kMaxThreads];
