@@ -65,9 +65,12 @@ ULNA_INLINE Floats logistic(Floats x) {
   return reciprocal(1.0f + two_to_the(clamp(x * -kLog2E, floats(-125), floats(125))));
 }
 
+// A rational fit up to 9, beyond which tanh is one.
 ULNA_INLINE Floats tanh(Floats x) {
-  const Floats e = exp_minus_one(-2.0f * magnitude(x));
-  return with_sign_of(x, magnitude(e * reciprocal(e + 2.0f)));
+  const Floats bounded = clamp(x, floats(-9), floats(9)), square = bounded * bounded;
+  const Floats above = polynomial(square, 1.0f, 0.128414607f, 2.86104026e-3f, 1.0476303e-5f);
+  const Floats below = polynomial(square, 1.0f, 0.461746016f, 0.0234459423f, 2.26053519e-4f, 2.16030919e-7f);
+  return clamp(bounded * above * reciprocal(below), floats(-1), floats(1));
 }
 
 #if ULNA_HAS_HALF_ARITHMETIC

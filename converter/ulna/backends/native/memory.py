@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import sys
 from collections.abc import Sequence
 
 from ulna._ffi import lib
@@ -26,6 +27,29 @@ def place_windows(stage: Stage) -> int:
     return used
 
 
+class _Gaps:
+    """Free memory, as the starts and ends of its pieces in order. The last has no end."""
+
+    def __init__(self) -> None:
+        self._pieces = [(0, sys.maxsize)]
+
+    def take(self, size: int) -> int:
+        at = next(at for at, (start, end) in enumerate(self._pieces) if end - start >= size or end == sys.maxsize)
+        start, end = self._pieces[at]
+        self._pieces[at : at + 1] = [] if start + size == end else [(start + size, end)]
+        return start
+
+    def give_back(self, start: int, end: int) -> None:
+        first = last = bisect.bisect(self._pieces, (start, end))
+        if first and self._pieces[first - 1][1] == start:
+            first -= 1
+            start = self._pieces[first][0]
+        if last < len(self._pieces) and self._pieces[last][0] == end:
+            end = self._pieces[last][1]
+            last += 1
+        self._pieces[first:last] = [(start, end)]
+
+
 def place_in_arena(stages: Sequence[Stage]) -> int:
     """Each buffer lives from the first stage that uses it to the last, in the lowest gap that fits it when it is born.
 
@@ -41,20 +65,14 @@ def place_in_arena(stages: Sequence[Stage]) -> int:
         for stage in stages
     ]
     last_use = {buffer: position for position, buffers in enumerate(used) for buffer in buffers}
-    live: dict[Buffer, tuple[int, int]] = {}
-    taken: list[tuple[int, int]] = []
-    peak = 0
+    gaps, placed, peak = _Gaps(), set[Buffer](), 0
     for position, buffers in enumerate(used):
-        for buffer in sorted((buffer for buffer in buffers if buffer not in live), key=lambda buffer: -buffer.size):
-            buffer.place, buffer.size = 0, aligned(buffer.size + SLACK)
-            for start, end in taken:
-                if start - buffer.place >= buffer.size:
-                    break
-                buffer.place = end
-            live[buffer] = (buffer.place, buffer.place + buffer.size)
-            bisect.insort(taken, live[buffer])
-            peak = max(peak, live[buffer][1])
+        for buffer in sorted((buffer for buffer in buffers if buffer not in placed), key=lambda buffer: -buffer.size):
+            buffer.size = aligned(buffer.size + SLACK)
+            buffer.place = gaps.take(buffer.size)
+            placed.add(buffer)
+            peak = max(peak, buffer.place + buffer.size)
         for buffer in buffers:
             if last_use[buffer] == position:
-                taken.remove(live.pop(buffer))
+                gaps.give_back(buffer.place, buffer.place + buffer.size)
     return peak
