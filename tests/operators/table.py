@@ -81,6 +81,7 @@ def pool():
 
     return [
         use((1, 9, 11, 17), 3, 3, **strides(2, 2)),
+        Use((2, 21, 19, 5), filter_height=20, filter_width=17, **VALID),
         use((2, 8, 6, 3), 2, 2, **strides(2, 2), **VALID),
         use((1, 7, 7, 65), 7, 7, **VALID),
         use((1, 5, 13, 1), 2, 5, **strides(1, 3), **RELU6),

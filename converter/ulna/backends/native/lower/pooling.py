@@ -18,6 +18,7 @@ from ulna.ops.window import layer_margins, pool_window
 
 # Each region is a step.
 _MOST_REGIONS = 9
+_LONGEST_SUM = 255
 
 
 def pool_padding(layer: Layer) -> Padding:
@@ -87,23 +88,23 @@ def _max_pool(context: Context, layer: Layer) -> None:
     if _regions(layer):
         _pool_regions(context, layer, output, image, "MAX")
     else:
-        _greatest(context, layer, output, _windows(image, layer))
+        _pool_windows(context, layer, output, _windows(image, layer), "MAX")
     if not is_last:
         context.define(result, activated(layer, real(output)))
 
 
-def _greatest(context: Context, layer: Layer, output: View, windows: View) -> None:
-    # Wide windows are cheaper one axis at a time.
+def _pool_windows(context: Context, layer: Layer, output: View, windows: View, reduction: str) -> None:
+    # One axis at a time, overlapping windows are cheaper, and long sums round less and can be shared by threads.
     (height, width), (stride, _) = pool_window(layer)
-    if height * width > 2 * (width * stride + height):
+    if height * width > min(2 * (width * stride + height), _LONGEST_SUM) and min(height, width) > 1:
         image = windows.restrided(
             (windows.shape[0], (windows.shape[1] - 1) * stride + height, *windows.shape[2:4], 1, width),
             (windows.strides[0], windows.strides[4], *windows.strides[2:]),
         )
-        rows = context.allocate(image.shape[:4], windows.storage)
-        pool(context, rows, image, "MAX", image=True)
+        rows = context.allocate(image.shape[:4], result_storage(windows, reduction))
+        pool(context, rows, image, reduction, image=True)
         windows = rows.windows(output.shape[1:3], (height, 1), (stride, 1), (1, 1))
-    pool(context, output, windows, "MAX", image=True)
+    pool(context, output, windows, reduction, image=True)
 
 
 def taps_inside(context: Context, layer: Layer) -> Expression:
@@ -134,7 +135,7 @@ def _average_pool(context: Context, layer: Layer) -> None:
     if in_regions:
         _pool_regions(context, layer, sums, image, "SUM")
     else:
-        pool(context, sums, _windows(image, layer), "SUM", image=True)
+        _pool_windows(context, layer, sums, _windows(image, layer), "SUM")
     counts = taps_inside(context, layer)
     if result.dtype is DType.FLOAT32:
         mean = stored(sums) * (number(1 / counts.number) if counts.number else number(1) / counts)
