@@ -6,7 +6,9 @@ from dataclasses import replace
 
 from ulna.backends.native.context import Context
 from ulna.backends.native.expression import stored
-from ulna.backends.native.lower.products import Finish, Weights, as_taps, as_windows, multiply, quantized_rows
+from ulna.backends.native.lower.finish import Finish
+from ulna.backends.native.lower.products import as_taps, as_windows, multiply, quantized_rows
+from ulna.backends.native.lower.weights import Weights
 from ulna.backends.native.view import FLOATS, View
 from ulna.ir import DType, Layer
 

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from ulna.backends.native.context import Context
 from ulna.backends.native.lower.dynamic import multiply_by_blocks, with_real_bias
+from ulna.backends.native.lower.finish import Finish
 from ulna.backends.native.lower.products import (
-    Finish,
-    Weights,
     as_taps,
     as_windows,
     finish_output,
@@ -20,6 +19,7 @@ from ulna.backends.native.lower.products import (
     readable,
 )
 from ulna.backends.native.lower.registry import lowers
+from ulna.backends.native.lower.weights import Weights
 from ulna.backends.native.view import View
 from ulna.ir import Layer
 

@@ -18,8 +18,6 @@ from ulna.backends.native.step import parameters
 from ulna.backends.native.view import BYTES, HALVES, Storage, View
 from ulna.ir import DType, Shape, Tensor
 
-__all__ = ["Finish", "Weights"]
-
 ROW_TERMS = Storage(DType.INT32)
 
 

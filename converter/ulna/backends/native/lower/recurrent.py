@@ -15,10 +15,12 @@ import numpy as np
 
 from ulna.backends.native.context import Context, whole_steps
 from ulna.backends.native.expression import Expression, real, stored
+from ulna.backends.native.lower.finish import Finish
 from ulna.backends.native.lower.matrix import multiply_rows
-from ulna.backends.native.lower.products import Finish, Weights, input_storage, is_dynamic
+from ulna.backends.native.lower.products import input_storage, is_dynamic
 from ulna.backends.native.lower.reduction import reduced
 from ulna.backends.native.lower.registry import lowers
+from ulna.backends.native.lower.weights import Weights
 from ulna.backends.native.step import parameters
 from ulna.backends.native.view import FLOATS, Storage, View
 from ulna.ir import DType, Layer, Tensor

@@ -7,10 +7,12 @@ from dataclasses import replace
 
 from ulna.backends.native.context import Context, Padding
 from ulna.backends.native.expression import stored
+from ulna.backends.native.lower.finish import Finish
 from ulna.backends.native.lower.pooling import pool_padding, taps_inside
-from ulna.backends.native.lower.products import Finish, Weights, multiply
+from ulna.backends.native.lower.products import multiply
 from ulna.backends.native.lower.reduction import pool, result_storage
 from ulna.backends.native.lower.registry import lowers
+from ulna.backends.native.lower.weights import Weights
 from ulna.backends.native.view import FLOATS, Storage
 from ulna.ir import Layer
 from ulna.ops.window import layer_margins, pool_window
