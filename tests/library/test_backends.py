@@ -248,7 +248,11 @@ def test_an_executors_fault_reaches_the_caller(execute, error, complaint):
         result.run(*feed(net))
 
 
-@pytest.mark.parametrize("backends", [["native"], ["reference"], ["tflite"], [Toy(takes="ADD"), "native"]], ids=str)
+@pytest.mark.parametrize(
+    "backends",
+    [["native"], ["reference"], ["tflite"], [Toy(takes="ADD"), "native"]],
+    ids=lambda chosen: "+".join(getattr(each, "name", each) for each in chosen),
+)
 def test_variables_last_across_runs_signatures_and_partitions(backends):
     net = ulna.Network()
     start, peek = net.subgraph(), net.subgraph()
