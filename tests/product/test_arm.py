@@ -122,7 +122,7 @@ def test_operators_in_half_precision(tmp_path):
     } | BY_TILES
     samples = {name: build() for name, build in builders.items()} | dict(chains(["f32"])) | dict(between_products())
     samples = {name: sample for name, sample in samples.items() if any(map(multiplies_halves, sample.network))}
-    assert len(samples) > 100
+    assert {layer.op for sample in samples.values() for layer in sample.network} >= set(HALF_PRODUCTS)
     runner = [*qemu("cortex-a76"), Path(os.environ["ULNA_ARM_RUNNER"]).absolute()]
     check_operators(samples, {"dotprod+fp16": runner}, tmp_path, check_halves)
 
