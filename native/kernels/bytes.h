@@ -1,4 +1,5 @@
-// Moving runs of bytes, for the kernels that copy elements without looking at them.
+// Moving runs of bytes, for the kernels that copy elements without looking at them. A damaged program may make
+// the runs overlap, so nothing here is a memcpy.
 #pragma once
 #include "native/kernels/kernels.h"
 
@@ -36,7 +37,7 @@ ULNA_INLINE void write_run(char* to, ptrdiff_t size, VectorAt&& vector_at) {
 }
 
 ULNA_INLINE void copy_run(char* to, const char* from, ptrdiff_t size) {
-  if (size < kVectorBytes) return copy_few<kVectorBytes / 2>(to, from, size);
+  if (size < kVectorBytes) return store_first(to, load_first<Bytes>(from, size), size);
   write_run(to, size, [=](ptrdiff_t i) ULNA_LAMBDA { return load<Bytes>(from + i); });
 }
 
@@ -52,10 +53,10 @@ ULNA_INLINE auto with_copier(ptrdiff_t size, Body&& body) {
   if constexpr (kPiece <= 2 * kVectorBytes) {
     if (size >= 2 * kPiece) return with_copier<2 * kPiece>(size, body);
     if (kPiece == 1 || size == kPiece) {
-      return body([](char* to, const char* from) ULNA_LAMBDA { __builtin_memcpy(to, from, kPiece); });
+      return body([](char* to, const char* from) ULNA_LAMBDA { __builtin_memmove(to, from, kPiece); });
     }
     return body([rest = size - kPiece](char* to, const char* from) ULNA_LAMBDA {
-      __builtin_memcpy(to, from, kPiece), __builtin_memcpy(to + rest, from + rest, kPiece);
+      __builtin_memmove(to, from, kPiece), __builtin_memmove(to + rest, from + rest, kPiece);
     });
   } else {
     if (size >= 4096) return body([size](char* to, const char* from) { __builtin_memmove(to, from, size); });

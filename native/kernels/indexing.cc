@@ -69,7 +69,7 @@ class Densifier {
   bool expand(char* to, int64_t depth, int64_t node, const Operand* arrays) const {
     if (depth == p_.depth) {
       if (node >= p_.stored) return false;
-      copy_few<8>(to, stored_ + node * element_, element_);
+      copy_run(to, stored_ + node * element_, element_);
       return true;
     }
     const UlnaSparseLevel& level = p_.levels[depth];

@@ -1,10 +1,13 @@
 """The loader refuses programs that would misbehave. Each find of the fuzzer has a row here, in words that outlive the
 format: which field of which kernel had what value."""
 
+import subprocess
+
 import pytest
 
 from operators.delegated import TIERS
 from safety.chains import chains
+from safety.jobs import SANITIZERS, needs_sanitizers
 from ulna._ffi import ffi, lib
 from ulna.backends import native
 from ulna.network import Network
@@ -52,3 +55,29 @@ def test_an_output_that_is_one_byte_off_is_refused(load, name, shift, status):
         steps[-1].operands[0] = steps[-1].operands[0]._replace(offset=steps[-1].operands[0].offset + shift)
 
     assert load(name, change) == status
+
+
+@needs_sanitizers
+@pytest.mark.parametrize("length", [3, 9, 33, 70, 2000])
+def test_a_copy_onto_itself_stays_defined(tmp_path, monkeypatch, length):
+    """It is within bounds, so the loader takes it."""
+    encode, net = native.encode, Network()
+    net.output(net.reshape(net.input((length,)), [1, length]))
+
+    def encode_overlapping(tier, load_stages, run_stages, **sizes):
+        [copy] = [step for stage in run_stages for step in stage.steps]
+        copy.operands[1], copy.channels = copy.operands[0]._replace(offset=4), copy.channels - 1
+        return encode(tier, load_stages, run_stages, **sizes)
+
+    monkeypatch.setattr(native, "encode", encode_overlapping)
+    for tier in TIERS:
+        code = native.compile_graph(Network.load(net.to_tflite()), tier).code
+        runtime, program = lib.ulna_runtime_create(), ffi.new("UlnaProgram**")
+        assert lib.ulna_program_load(runtime, code, len(code), ffi.NULL, ffi.NULL, program) == lib.ULNA_OK
+        lib.ulna_program_destroy(program[0])
+        lib.ulna_runtime_destroy(runtime)
+        (tmp_path / tier).write_bytes(code)
+    process = subprocess.run(
+        [SANITIZERS / "address/fuzz-programs", *TIERS], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert process.returncode == 0, process.stderr[-2000:]
