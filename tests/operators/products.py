@@ -58,6 +58,23 @@ def widening(word, channels, stride):
     return sketch.sample(sketch.apply("TRANSPOSE_CONV", Use(*operands, stride_h=stride, stride_w=stride), words, word))
 
 
+def into_floats(op, dtype):
+    """A product on bytes, before a layer that every tier multiplies as floats. That one only picks among its inputs."""
+    net, random, zero = Network(), np.random.default_rng(0), 128 if dtype == "uint8" else 0
+    shape = (1, 3, 3, 19) if op == "DEPTHWISE_CONV_2D" else (19, 1, 1, 19)
+    steps = Quantization.of(0.5, zero + 9)
+    kernel = net.constant((random.integers(-99, 99, shape) + zero).astype(dtype), Quantization.of(0.01, zero and 100))
+    source = net.input((1, 9, 9, 19), dtype, Quantization.of(0.1, zero - 5))
+    middle = net.apply(
+        op, source, kernel, net.constant(np.zeros(19, np.int32), Quantization.of(0.001)), quantization=steps
+    )
+    picks = np.full((1, 9, 9, 19), zero, dtype)
+    picks[0, 4, 3] += 1
+    operands = net.constant(picks, Quantization.of(1, zero)), net.constant(np.zeros(19, np.int32), Quantization.of(0.5))
+    net.output(net.depthwise_conv_2d(middle, *operands, quantization=steps))
+    return Sample(net, [(random.integers(-128, 128, source.shape) + zero).astype(dtype)])
+
+
 def between_products():
     """Names and samples: each layer gets a convolution's result and feeds another, so that both may be halves."""
     window = {"filter_width": 3, "filter_height": 3, "stride_w": 2, "stride_h": 2}
@@ -108,5 +125,6 @@ SAMPLES = {
     **_named(at_the_bounds, ["CONV_2D", "DEPTHWISE_CONV_2D"], [9], [100, 1000], [127, 128], [0, 32_500, 65_536]),
     **_named(dilated, (16, 17, 35), (2, 4), [19]),
     **_named(widening, ("f32", "q8"), (1, 5), (2, 3)),
+    **_named(into_floats, ("CONV_2D", "DEPTHWISE_CONV_2D"), ("int8", "uint8")),
     **BY_TILES,
 }

@@ -116,8 +116,10 @@ def _convolution(context: Context, layer: Layer) -> None:
     if _is_depthwise(layer) and channels > image.shape[3]:
         repeated = image.sliced([slice(None)] * 4 + [None]).broadcast((*image.shape, channels // image.shape[3]))
         image = context.with_dense_channels(context.reshaped(repeated, (*image.shape[:3], channels)))
-    exact_tiles = plan.winograd_tile and result.dtype in BYTES
-    output = context.output(result, context.own_storage(result)) if exact_tiles else product_output(context, result)
+    # Of the kernels that read bytes, only the plain product without window sums can write its steps as floats.
+    special = plan.winograd_tile or _is_depthwise(layer) or zero_left(QUADS, weights)
+    only_bytes = special and image.dtype in BYTES and result.dtype in BYTES
+    output = context.output(result, context.own_storage(result)) if only_bytes else product_output(context, result)
     if plan.winograd_tile:
         winograd.convolve_by_tiles(context, image, weights, finish, plan.winograd_tile, output)
     elif _is_depthwise(layer):

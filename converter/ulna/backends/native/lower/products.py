@@ -79,6 +79,7 @@ def multiply(
 
     outer = len(matrices)
     if zero := zero_left(arithmetic, weights):
+        assert output.dtype in BYTES, "the kernel takes a float output's row terms to be dynamic-range ones"
         row_terms = context.allocate((*pixels, 2), ROW_TERMS)
         words = parameters("UlnaWindowSums", taps=taps, multiplier=-zero)
         context.emit(
