@@ -39,20 +39,7 @@ _CLOSING = """\
 
 An index out of range in GATHER, GATHER_ND, SCATTER_ND, EMBEDDING_LOOKUP or SLICE is an error from `invoke`, and the
 interpreter goes on working. DYNAMIC_UPDATE_SLICE clamps its start and ONE_HOT skips the index, as TFLite's do.
-A quantized SCATTER_ND starts from the zero point, as in LiteRT 2.5.
-
-## Timing one operator
-
-`python benchmarks/operators.py [PATTERN]` times each operator alone beside the stock interpreter, small and large, and
-lists the slowest first. Alone, an operator shares no pass over memory with its neighbours. On one core of an AMD EPYC
-(avx512 tier), beside LiteRT 2.5.1:
-
-| Cases | Number | Geometric mean | Under 0.9x | The slowest |
-|---|---|---|---|---|
-| Large | 255 | 3.12x | 19 | float32 LOG 0.48x, TANH 0.55x, AVERAGE_POOL_2D 0.63x |
-| Small | 261 | 1.26x | 111 | MaxUnpooling2D 0.46x, AveragePool3D 0.50x, MaxPool3D 0.54x |
-
-The small cases under 0.9x take the stock interpreter less than 2 µs, where the fixed cost of a call decides."""
+A quantized SCATTER_ND starts from the zero point, as in LiteRT 2.5."""
 
 
 def _operand(operand: Operand) -> str:
