@@ -144,10 +144,4 @@ Partition* Model::FindPartition(const TfLiteContext* context, int32_t first_node
   return nullptr;
 }
 
-void Model::FollowThreadCount(const TfLiteContext* context) {
-  const int wanted = options_.threads ? options_.threads : context->recommended_num_threads;
-  const int threads = wanted > 1 ? wanted : 1;
-  if (threads != threads_) ulna_runtime_set_threads(runtime_, threads_ = threads);
-}
-
 }  // namespace ulna::delegate

@@ -30,7 +30,12 @@ class Model {
   TfLiteStatus Claim(TfLiteContext* context, size_t subgraph, const TfLiteRegistration& kernel,
                      TfLiteDelegate* delegate);
   Partition* FindPartition(const TfLiteContext* context, int32_t first_node) const;
-  void FollowThreadCount(const TfLiteContext* context);
+  void FollowThreadCount(const TfLiteContext* context) {
+    const int wanted = options_.threads ? options_.threads : context->recommended_num_threads;
+    const int threads = wanted > 1 ? wanted : 1;
+    if (threads != threads_) [[unlikely]]
+      ulna_runtime_set_threads(runtime_, threads_ = threads);
+  }
 
  private:
   UlnaPlanStatus Adopt(const char* data, size_t size, const Subgraphs& subgraphs);

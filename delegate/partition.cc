@@ -25,6 +25,10 @@ UlnaBytes FindConstant(void* context, int32_t index, int32_t part) {
   return array ? UlnaBytes{array->data, array->size * sizeof(int32_t)} : UlnaBytes{};
 }
 
+__attribute__((cold, noinline)) TfLiteStatus FailWith(TfLiteContext* context, UlnaStatus status) {
+  return Fail(context, Text().Add("%s", ulna_status_text(status)));
+}
+
 }  // namespace
 
 Partition::~Partition() {
@@ -46,7 +50,11 @@ UlnaPlanStatus Partition::Open(const PartitionPlan& plan, size_t index, TfLiteCo
   runtime_ = runtime;
   options_ = &options;
   if (!nodes_.Allocate(plan.borrowed.size + plan.nodes.size)) return ULNA_PLAN_OUT_OF_MEMORY;
-  if (!operands_.Allocate(plan.inputs.size + plan.outputs.size)) return ULNA_PLAN_OUT_OF_MEMORY;
+  const size_t operands = plan.inputs.size + plan.outputs.size;
+  if (!operands_.Allocate(operands) || !operand_tensors_.Allocate(operands)) return ULNA_PLAN_OUT_OF_MEMORY;
+  for (size_t i = 0; i < operands; ++i) {
+    operand_tensors_[i] = i < plan.inputs.size ? plan.inputs[i] : plan.outputs[i - plan.inputs.size];
+  }
   if (!CopyNodes()) return ULNA_PLAN_DAMAGED;
   for (const Variant& variant : plan.variants) {
     if (!Serves(variant.targets, options.target)) continue;
@@ -170,7 +178,7 @@ TfLiteStatus Partition::ResizeOutputs() {
   for (int32_t index : plan_->outputs) {
     const Ints shape = shapes.List();
     TfLiteIntArray* dims = NewIntArray(shape.size);
-    if (!dims) return Fail(context_, Text().Add("%s", ulna_status_text(ULNA_OUT_OF_MEMORY)));
+    if (!dims) return FailWith(context_, ULNA_OUT_OF_MEMORY);
     memcpy(dims->data, shape.data, shape.size * sizeof(int32_t));
     if (context_->ResizeTensor(context_, &context_->tensors[index], dims) != kTfLiteOk) return kTfLiteError;
   }
@@ -185,16 +193,28 @@ TfLiteStatus Partition::ResizeOutputs() {
 TfLiteStatus Partition::Prepare() { return Select() == kTfLiteOk ? ResizeOutputs() : kTfLiteError; }
 
 TfLiteStatus Partition::Invoke() {
+  if (!current_ || !current_->program || options_->profile || options_->dump_outputs) [[unlikely]] {
+    return InvokeRarely();
+  }
+  return Run();
+}
+
+__attribute__((always_inline)) inline TfLiteStatus Partition::Run() {
+  // Buffers may move between calls.
+  const TfLiteTensor* const tensors = context_->tensors;
+  UlnaBytes* operand = operands_.begin();
+#pragma GCC unroll 1
+  for (int32_t index : operand_tensors_) *operand++ = {tensors[index].data, tensors[index].bytes};
+  const UlnaStatus status = ulna_program_run(current_->program, operands_.begin(), operands_.size());
+  return status == ULNA_OK ? kTfLiteOk : FailWith(context_, status);
+}
+
+// Apart from Invoke, where every line of code that the processor fetches shows in a small model's time.
+__attribute__((noinline)) TfLiteStatus Partition::InvokeRarely() {
   if (!current_) return Fail(context_, Text().Add("the node is not prepared"));
   if (!current_->program) return kTfLiteOk;
-  // Buffers may move between calls.
-  UlnaBytes* operand = operands_.begin();
-  for (int32_t index : plan_->inputs) *operand++ = {context_->tensors[index].data, context_->tensors[index].bytes};
-  for (int32_t index : plan_->outputs) *operand++ = {context_->tensors[index].data, context_->tensors[index].bytes};
-
-  const uint64_t start = options_->profile ? nanoseconds_now() : 0;
-  const UlnaStatus status = ulna_program_run(current_->program, operands_.begin(), operands_.size());
-  if (status != ULNA_OK) return Fail(context_, Text().Add("%s", ulna_status_text(status)));
+  const uint64_t start = nanoseconds_now();
+  if (Run() != kTfLiteOk) return kTfLiteError;
   if (options_->profile) {
     timed_nanoseconds_ += nanoseconds_now() - start;
     ++timed_runs_;

@@ -39,6 +39,8 @@ class Partition {
   TfLiteStatus Compile();
   Text DescribeInputs() const;
   TfLiteStatus ResizeOutputs();
+  TfLiteStatus Run();
+  TfLiteStatus InvokeRarely();
 
   const PartitionPlan* plan_ = nullptr;
   size_t index_ = 0;
@@ -46,9 +48,10 @@ class Partition {
   UlnaRuntime* runtime_ = nullptr;
   const UlnaOptions* options_ = nullptr;
   Buffer<UlnaNodeCopy> nodes_;
+  Buffer<int32_t> operand_tensors_;
   Buffer<UlnaBytes> operands_;
-  Loaded cache_[kCachedShapes];
   Loaded* current_ = nullptr;
+  Loaded cache_[kCachedShapes];
   uint64_t uses_ = 0;
   uint64_t timed_runs_ = 0, timed_nanoseconds_ = 0;
 };

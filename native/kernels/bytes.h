@@ -5,6 +5,9 @@
 
 namespace ulna::ULNA_TIER {
 
+// From here on the C library is faster, since it can write a cache line without reading it first.
+inline constexpr ptrdiff_t kLibraryRunBytes = 4096;
+
 // Calls body(Tag<T>) with the unsigned integer of a size.
 template <class Body>
 ULNA_INLINE void with_element_size(ptrdiff_t size, Body&& body) {
@@ -59,7 +62,8 @@ ULNA_INLINE auto with_copier(ptrdiff_t size, Body&& body) {
       __builtin_memmove(to, from, kPiece), __builtin_memmove(to + rest, from + rest, kPiece);
     });
   } else {
-    if (size >= 4096) return body([size](char* to, const char* from) { __builtin_memmove(to, from, size); });
+    if (size >= kLibraryRunBytes)
+      return body([size](char* to, const char* from) { __builtin_memmove(to, from, size); });
     return body([size](char* to, const char* from) ULNA_LAMBDA { copy_run(to, from, size); });
   }
 }

@@ -26,10 +26,11 @@ struct Operand {
 struct Call {
   const UlnaStep* step;
   const int64_t* parameters;
+  const void* chain;  // Of an elementwise step, as the tier's `link_chain` left it.
   ptrdiff_t first_row, rows, columns;
   // Only kernels whose row in the table says so are given a part of the channels.
   ptrdiff_t first_channel, channels;
-  Operand operands[ULNA_MAX_OPERANDS];
+  const Operand* operands;
 
   template <class Parameters>
   __attribute__((always_inline)) const Parameters& as() const {
@@ -71,11 +72,21 @@ using Kernel = UlnaStatus(const Call&);
 // The interleaved rows of an integer depthwise window must fit the kernel's stack.
 inline constexpr int kMaxDepthwiseTaps = 8, kMaxDepthwiseSpan = 40;
 
+// Turns an elementwise step's instructions into functions, once for all its calls. False if the tier cannot run them.
+using LinkChain = bool(const UlnaStep& step, const UlnaOperand* operands, const int64_t* parameters, void* chain);
+
+inline constexpr size_t kLinkBytes = 32;
+// A link for each instruction, one for each end, and a heading.
+constexpr size_t chain_bytes(const UlnaStep& step) {
+  return step.kernel == ULNA_KERNEL_ELEMENTWISE ? (step.parameters / 3 + 3) * kLinkBytes : 0;
+}
+
 struct Tier {
   int lanes;
   bool has_masks;
   bool has[ULNA_ARITHMETIC_COUNT];
   Kernel* kernels[ULNA_KERNEL_COUNT];
+  LinkChain* link_chain;
 };
 
 }  // namespace ulna

@@ -30,6 +30,7 @@ namespace ulna::ULNA_TIER {
 #define ULNA_DECLARE(NAME, name, splits_channels) Kernel name;
 ULNA_KERNELS(ULNA_DECLARE)
 #undef ULNA_DECLARE
+LinkChain link_chain;
 
 // Calls body(Tag<T>) with the C++ type of the elements.
 template <class Body>

@@ -4,34 +4,36 @@
 #pragma once
 #include "native/isa/conversions.h"
 #include "native/isa/math.h"
-#include "native/kernels/strips.h"
+#include "native/kernels/chain.h"
 
 namespace ulna::ULNA_TIER {
 
 // T is what the chain computes in.
 template <class T>
 struct Link {
-  static constexpr int kWidth = kVectorBytes / sizeof(T), kVectors = 8, kBlock = kVectors * kWidth;
+  static constexpr int kWidth = kVectorBytes / sizeof(T), kVectors = kBlockVectors, kBlock = kVectors * kWidth;
   static constexpr bool kSingle = kSame<T, float>;
   using V = Vector<T, kWidth>;
   using Block = V[kVectors];
-  // The block starts at element `i` of a strip of `count`.
-  using Run = UlnaStatus(const Link*, size_t i, size_t count, V, V, V, V, V, V, V, V);
+  // The block starts at element `i` of the frame's strips.
+  using Run = UlnaStatus(const Link*, const Frame&, size_t i, V, V, V, V, V, V, V, V);
 
   Run* run;
-  const Strip *first, *second;
+  // Places, or negative for none.
+  int16_t first, second;
   T a, b;
 
-  ULNA_INLINE UlnaStatus take(size_t i, size_t count, const Block& x) const {
-    return run(this, i, count, x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]);
+  ULNA_INLINE UlnaStatus take(const Frame& frame, size_t i, const Block& x) const {
+    return run(this, frame, i, x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]);
   }
 
-  // The link that does kWork(link, i, block).
+  // The link that does kWork(link, frame, i, block).
   template <auto kWork>
-  static UlnaStatus doing(const Link* link, size_t i, size_t count, V x0, V x1, V x2, V x3, V x4, V x5, V x6, V x7) {
+  static UlnaStatus doing(const Link* link, const Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6,
+                          V x7) {
     Block x = {x0, x1, x2, x3, x4, x5, x6, x7};
-    kWork(*link, i, x);
-    return link[1].take(i, count, x);
+    kWork(*link, frame, i, x);
+    return link[1].take(frame, i, x);
   }
 
   template <class Body>
@@ -87,74 +89,79 @@ struct Link {
 
   // The first link, which sends each block of a strip down the chain.
   template <class Stored>
-  static UlnaStatus start(const Link* link, size_t count) {
-    for (size_t i = 0; i < count; i += kBlock) {
+  static UlnaStatus start(const void* links, const Frame& frame) {
+    const Link* const link = static_cast<const Link*>(links);
+    for (size_t i = 0, count = frame.count; i < count; i += kBlock) {
       Block x;
-      read<Stored>(x, link->first->at(i), link->b);
-      if (const UlnaStatus status = link[1].take(i, count, x)) return status;
+      read<Stored>(x, frame.at(link->first, i), link->b);
+      if (const UlnaStatus status = link[1].take(frame, i, x)) return status;
     }
     return ULNA_OK;
   }
 
   template <class Stored>
-  static UlnaStatus end(const Link* link, size_t i, size_t, V x0, V x1, V x2, V x3, V x4, V x5, V x6, V x7) {
-    write<Stored>(link->first->at(i), {x0, x1, x2, x3, x4, x5, x6, x7});
+  static UlnaStatus end(const Link* link, const Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6,
+                        V x7) {
+    write<Stored>(frame.at(link->first, i), {x0, x1, x2, x3, x4, x5, x6, x7});
     return ULNA_OK;
   }
 
   // Narrowing leaves pipes idle, in which x * a + b comes nearly free.
   template <class Byte>
-  static UlnaStatus scaled_end(const Link* link, size_t i, size_t, V x0, V x1, V x2, V x3, V x4, V x5, V x6, V x7) {
+  static UlnaStatus scaled_end(const Link* link, const Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6,
+                               V x7) {
     Block x = {x0, x1, x2, x3, x4, x5, x6, x7};
     each(x, [&, a = splat<V>(link->a), b = splat<V>(link->b)](int v) ULNA_LAMBDA { return multiply_add(x[v], a, b); });
-    write<Byte>(link->first->at(i), x);
+    write<Byte>(frame.at(link->first, i), x);
     return ULNA_OK;
   }
 
   template <class Stored>
-  static ULNA_INLINE void load_block(const Link& link, size_t i, Block& x) {
-    read<Stored>(x, link.first->at(i), link.b);
+  static ULNA_INLINE void load_block(const Link& link, const Frame& frame, size_t i, Block& x) {
+    read<Stored>(x, frame.at(link.first, i), link.b);
   }
 
-  static ULNA_INLINE void save(const Link& link, size_t, Block& x) { write<T>(link.first->start, x); }
+  static ULNA_INLINE void save(const Link& link, const Frame& frame, size_t, Block& x) {
+    write<T>(frame.at(link.first, 0), x);
+  }
 
   template <auto kFunction>
-  static ULNA_INLINE void unary(const Link&, size_t, Block& x) {
+  static ULNA_INLINE void unary(const Link&, const Frame&, size_t, Block& x) {
     each(x, [&](int v) ULNA_LAMBDA { return kFunction(x[v]); });
   }
 
   template <auto kFunction>
-  static ULNA_INLINE void with_numbers(const Link& link, size_t, Block& x) {
+  static ULNA_INLINE void with_numbers(const Link& link, const Frame&, size_t, Block& x) {
     each(x, [&, a = splat<V>(link.a), b = splat<V>(link.b)](int v) ULNA_LAMBDA { return kFunction(x[v], a, b); });
   }
 
   template <auto kFunction>
-  static ULNA_INLINE void with_number(const Link& link, size_t, Block& x) {
+  static ULNA_INLINE void with_number(const Link& link, const Frame&, size_t, Block& x) {
     each(x, [&, b = splat<V>(link.b)](int v) ULNA_LAMBDA { return kFunction(x[v], b); });
   }
 
   template <auto kFunction, class Stored = T>
-  static ULNA_INLINE void with_block(const Link& link, size_t i, Block& x) {
+  static ULNA_INLINE void with_block(const Link& link, const Frame& frame, size_t i, Block& x) {
     Block other;
-    read<Stored>(other, link.first->at(i), link.b);
+    read<Stored>(other, frame.at(link.first, i), link.b);
     each(x, [&](int v) ULNA_LAMBDA { return kFunction(x[v], other[v]); });
   }
 
   template <class Stored>
-  static ULNA_INLINE void add_scaled(const Link& link, size_t i, Block& x) {
+  static ULNA_INLINE void add_scaled(const Link& link, const Frame& frame, size_t i, Block& x) {
     Block other;
-    read<Stored>(other, link.first->at(i));
+    read<Stored>(other, frame.at(link.first, i));
     each(x, [&, scale = splat<V>(link.b)](int v) ULNA_LAMBDA { return multiply_add(other[v], scale, x[v]); });
   }
 
-  static ULNA_INLINE void select(const Link& link, size_t i, Block& x) {
+  static ULNA_INLINE void select(const Link& link, const Frame& frame, size_t i, Block& x) {
     Block if_true, if_false;
-    read<T>(if_true, link.first->at(i)), read<T>(if_false, link.second->at(i));
+    read<T>(if_true, frame.at(link.first, i)), read<T>(if_false, frame.at(link.second, i));
     each(x, [&](int v) ULNA_LAMBDA { return x[v] != 0 ? if_true[v] : if_false[v]; });
   }
 
   // The sine or, with a of one, the cosine. A result must not depend on its neighbours, which threads change.
-  static ULNA_INLINE void sine(const Link& link, size_t, Block& x) {
+  static ULNA_INLINE void sine(const Link& link, const Frame&, size_t, Block& x) {
     V largest = {};
     unroll<kVectors>([&](auto v) ULNA_LAMBDA { largest = magnitude(x[v]) > largest ? magnitude(x[v]) : largest; });
     const V turn = floats(link.a / 2);
@@ -177,16 +184,16 @@ struct Link {
   }
 
   // No tier has vector instructions for these. The link's `a` is the operation.
-  static UlnaStatus one_by_one(const Link* link, size_t i, size_t count, V x0, V x1, V x2, V x3, V x4, V x5, V x6,
+  static UlnaStatus one_by_one(const Link* link, const Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6,
                                V x7) {
     Block x = {x0, x1, x2, x3, x4, x5, x6, x7};
     char* const elements = reinterpret_cast<char*>(x);
-    for (size_t at = 0; at < min<size_t>(kBlock, count - i) * sizeof(T); at += sizeof(T)) {
-      const T other = link->first ? load<T>(link->first->at(i) + at) : link->b;
+    for (size_t at = 0; at < min<size_t>(kBlock, frame.count - i) * sizeof(T); at += sizeof(T)) {
+      const T other = link->first >= 0 ? load<T>(frame.at(link->first, i) + at) : link->b;
       if (link->a != ULNA_OP_POW && other == 0) return ULNA_DIVISION_BY_ZERO;
       store(elements + at, integer_operation(static_cast<int>(link->a), load<T>(elements + at), other));
     }
-    return link[1].take(i, count, x);
+    return link[1].take(frame, i, x);
   }
 };
 

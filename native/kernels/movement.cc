@@ -50,8 +50,12 @@ void copy_elements(const Walk& walk) {
   const ptrdiff_t channels = walk.channels, to_stride = walk.operands[0].channel,
                   from_stride = walk.operands[1].channel;
   if (to_stride == sizeof(T) && from_stride == 0) {
-    return each_line(walk, [&](char* to, const char* from)
-                               ULNA_LAMBDA { fill_run(to, repeated(load<T>(from)), channels * sizeof(T)); });
+    const ptrdiff_t size = channels * sizeof(T);
+    return each_line(walk, [&](char* to, const char* from) ULNA_LAMBDA {
+      if (size >= kLibraryRunBytes && (sizeof(T) == 1 || !load<T>(from)))
+        return void(__builtin_memset(to, *from, size));
+      fill_run(to, repeated(load<T>(from)), size);
+    });
   }
   if (to_stride == sizeof(T) && walk.operands[1].column == sizeof(T) && try_transposing<T>(walk)) return;
   each_line(walk, [&](char* to, const char* from) ULNA_LAMBDA {
@@ -61,9 +65,7 @@ void copy_elements(const Walk& walk) {
   });
 }
 
-}  // namespace
-
-UlnaStatus copy(const Call& call) {
+__attribute__((noinline)) UlnaStatus copy_strided(const Call& call) {
   const Walk walk(call, 2);
   const ptrdiff_t element = kTypeBytes[walk.operands[0].type], size = walk.channels * element;
   if (walk.operands[0].channel != element || walk.operands[1].channel != element) {
@@ -71,6 +73,37 @@ UlnaStatus copy(const Call& call) {
   } else if (size) {
     with_copier(size, [&](auto move) ULNA_LAMBDA { each_line(walk, move); });
   }
+  return ULNA_OK;
+}
+
+ULNA_INLINE bool is_one_run(const Call& call, ptrdiff_t element) {
+  return call.rows * call.columns == 1 && call.operands[0].channel == element && call.operands[1].channel == element;
+}
+
+ULNA_INLINE void look_up_run(const Table& table, char* to, const char* from, ptrdiff_t size) {
+  in_vectors<kVectorBytes>(size,
+                           [&](ptrdiff_t i, ptrdiff_t count) ULNA_LAMBDA { table.apply(to + i, from + i, count); });
+}
+
+__attribute__((noinline)) UlnaStatus look_up_strided(const Call& call) {
+  const Walk walk(call, 2);
+  const Table table(call.operands[2].data);
+  const ptrdiff_t channels = walk.channels, to_stride = walk.operands[0].channel,
+                  from_stride = walk.operands[1].channel;
+  each_line(walk, [&](char* to, const char* from) ULNA_LAMBDA {
+    if (to_stride == 1 && from_stride == 1) return look_up_run(table, to, from, channels);
+    const BytewiseTable one_by_one(call.operands[2].data);
+    for (ptrdiff_t c = 0; c < channels; c++) one_by_one.apply(to + c * to_stride, from + c * from_stride, 1);
+  });
+  return ULNA_OK;
+}
+
+}  // namespace
+
+UlnaStatus copy(const Call& call) {
+  const ptrdiff_t element = kTypeBytes[call.operands[0].type], size = call.channels * element;
+  if (!is_one_run(call, element) || size >= kLibraryRunBytes) return copy_strided(call);
+  copy_run(call.operands[0].data, call.operands[1].data, size);
   return ULNA_OK;
 }
 
@@ -93,19 +126,8 @@ UlnaStatus border(const Call& call) {
 }
 
 UlnaStatus lookup(const Call& call) {
-  const Walk walk(call, 2);
-  const Table table(call.operands[2].data);
-  const ptrdiff_t channels = walk.channels, to_stride = walk.operands[0].channel,
-                  from_stride = walk.operands[1].channel;
-  each_line(walk, [&](char* to, const char* from) ULNA_LAMBDA {
-    if (to_stride == 1 && from_stride == 1) {
-      in_vectors<kVectorBytes>(channels,
-                               [&](ptrdiff_t i, ptrdiff_t count) ULNA_LAMBDA { table.apply(to + i, from + i, count); });
-    } else {
-      const BytewiseTable one_by_one(call.operands[2].data);
-      for (ptrdiff_t c = 0; c < channels; c++) one_by_one.apply(to + c * to_stride, from + c * from_stride, 1);
-    }
-  });
+  if (!is_one_run(call, 1)) return look_up_strided(call);
+  look_up_run(Table(call.operands[2].data), call.operands[0].data, call.operands[1].data, call.channels);
   return ULNA_OK;
 }
 

@@ -12,14 +12,10 @@ inline constexpr ptrdiff_t kStripBytes = 2048, kLongRunBytes = 1024;
 struct Strip {
   char* start;
   ptrdiff_t advance;
-
-  ULNA_INLINE char* at(size_t i) const { return start + i * advance; }
 };
 
 class Line {
  public:
-  Strip strip;
-
   // `most` is the length of the longest strip that may pass through the buffer.
   ULNA_INLINE void open(const Call& call, int position, ptrdiff_t most) {
     const Operand& operand = call.operands[position];
@@ -48,27 +44,29 @@ class Line {
   ULNA_INLINE ptrdiff_t reach(ptrdiff_t most) const { return in_place_ ? length_ - done_ : most; }
 
   // `count` is a whole number of blocks, or less than one.
-  ULNA_INLINE void read(ptrdiff_t count, ptrdiff_t block) {
+  ULNA_INLINE Strip read(ptrdiff_t count, ptrdiff_t block) {
+    Strip strip = {buffer_, size_};
     if (period_) {
-      strip = {buffer_ + done_ * size_, size_};
+      strip.start += done_ * size_;
       done_ = static_cast<uint32_t>(done_ + count) % static_cast<uint32_t>(period_);
-    } else if (!take_in_place(count, block)) {
+    } else if (!take_in_place(strip, count, block)) {
       move<false>(count);
     }
+    return strip;
   }
 
-  // Has `compute` fill the strip.
+  // Has compute(strip) fill the strip.
   template <class Compute>
   ULNA_INLINE UlnaStatus write(ptrdiff_t count, ptrdiff_t block, Compute&& compute) {
-    const bool in_place = take_in_place(count, block);
-    const UlnaStatus status = compute();
+    Strip strip = {buffer_, size_};
+    const bool in_place = take_in_place(strip, count, block);
+    const UlnaStatus status = compute(strip);
     if (!in_place && !status) move<true>(count);
     return status;
   }
 
  private:
-  ULNA_INLINE bool take_in_place(ptrdiff_t count, ptrdiff_t block) {
-    strip = {buffer_, size_};
+  ULNA_INLINE bool take_in_place(Strip& strip, ptrdiff_t count, ptrdiff_t block) {
     if (!in_place_ || count < block || count > length_ - done_) return false;
     if (stride_) {
       strip.start = run_ + done_ * size_;

@@ -6,6 +6,7 @@
 namespace ulna::dotprod {
 #define ULNA_DECLARE(NAME, name, splits_channels) Kernel name;
 ULNA_KERNELS(ULNA_DECLARE)
+LinkChain link_chain;
 }  // namespace ulna::dotprod
 
 namespace ulna::ULNA_TIER {
@@ -21,7 +22,7 @@ static constexpr Kernel* any_convolution = convolve;
 #endif
 
 static constexpr Tier describe() {
-  Tier tier = {kLanes, ULNA_HAS_MASKS, {}, {}};
+  Tier tier = {kLanes, ULNA_HAS_MASKS, {}, {}, base::link_chain};
   tier.has[ULNA_ARITHMETIC_FLOAT] = true;
   tier.has[ULNA_ARITHMETIC_HALF_WEIGHTS] = ULNA_HAS_HALF_WEIGHTS;
   tier.has[ULNA_ARITHMETIC_HALF] = ULNA_HAS_HALF_ARITHMETIC;

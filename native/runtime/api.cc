@@ -1,5 +1,6 @@
 // The C interface of schemas/runtime.h.
 #include "native/runtime/cores.h"
+#include "native/runtime/float_mode.h"
 #include "native/runtime/program.h"
 
 using namespace ulna;
@@ -36,6 +37,7 @@ UlnaStatus bind_buffers(UlnaProgram& program, UlnaConstantSource source, void* m
 
 bool reserve_scratch(UlnaRuntime& runtime, size_t per_thread, int threads) {
   size_t total;
+  runtime.epoch++;
   if (per_thread < runtime.scratch_per_thread) per_thread = runtime.scratch_per_thread;
   if (__builtin_mul_overflow(per_thread, threads, &total) || !runtime.scratch.reserve(total)) return false;
   runtime.scratch_per_thread = per_thread;
@@ -46,17 +48,55 @@ UlnaStatus load(UlnaProgram& program, const void* bytes, size_t size, UlnaConsta
   UlnaRuntime& runtime = *program.runtime;
   const UlnaHeader& header = program.code.header;
   if (const UlnaStatus status = decode(bytes, size, &program.code)) return status;
-  if (!program.addresses.allocate(header.buffers) || !program.blocks.allocate(header.buffers))
+  if (!program.addresses.allocate(header.buffers) || !program.blocks.allocate(header.buffers) ||
+      !program.bound_tensors.allocate(header.tensors) || !allocate_entries(program)) {
     return ULNA_OUT_OF_MEMORY;
+  }
   if (const UlnaStatus status = bind_buffers(program, source, model)) return status;
   for (int64_t i = header.load_stages; i < header.stages; i++)
     program.uses_threads |= program.code.stages[i].stage->grain > 0;
   if (program.uses_threads) runtime.workers.resize(runtime.threads - 1, runtime.cores);
+  runtime.epoch++;
   if (!runtime.arena.reserve(header.arena_bytes) ||
       !reserve_scratch(runtime, round_up(header.scratch_bytes, ULNA_ALIGNMENT), runtime.threads)) {
     return ULNA_OUT_OF_MEMORY;
   }
   return make_constants(program);
+}
+
+bool is_bound(const UlnaProgram& program, const UlnaBytes* tensors, size_t count) {
+  if (program.bound_epoch != program.runtime->epoch || static_cast<int64_t>(count) != program.code.header.tensors) {
+    return false;
+  }
+  for (size_t i = 0; i < count; i++) {
+    const UlnaBytes& bound = program.bound_tensors[i];
+    if (tensors[i].data != bound.data || tensors[i].size != bound.size) return false;
+  }
+  return true;
+}
+
+__attribute__((noinline)) UlnaStatus bind_tensors(UlnaProgram& program, const UlnaBytes* tensors, size_t count) {
+  const Code& code = program.code;
+  program.bound_epoch = 0;
+  if (static_cast<int64_t>(count) != code.header.tensors) return ULNA_BAD_BUFFER;
+  for (int64_t i = 0; i < code.header.buffers; i++) {
+    const UlnaBuffer& buffer = code.buffers[i];
+    if (buffer.kind != ULNA_BUFFER_INPUT && buffer.kind != ULNA_BUFFER_OUTPUT) continue;
+    const UlnaBytes& tensor = tensors[buffer.place];
+    if (tensor.size < static_cast<size_t>(buffer.size) || (!tensor.data && buffer.size)) return ULNA_BAD_BUFFER;
+    program.addresses[i] = static_cast<char*>(tensor.data);
+  }
+  for (size_t i = 0; i < count; i++) program.bound_tensors[i] = tensors[i];
+  bind_entries(program);
+  program.bound_epoch = program.runtime->epoch;
+  return ULNA_OK;
+}
+
+// Returns the number of threads, the caller's among them.
+__attribute__((noinline)) int rouse_workers(UlnaRuntime& runtime) {
+  runtime.workers.resize(runtime.threads - 1, runtime.cores);
+  runtime.workers.rouse();
+  return 1 + runtime.workers.count();
 }
 
 }  // namespace
@@ -112,30 +152,22 @@ UlnaStatus ulna_program_load(UlnaRuntime* runtime, const void* code, size_t size
 }
 
 UlnaStatus ulna_program_run(UlnaProgram* program, const UlnaBytes* tensors, size_t count) {
-  const Code& code = program->code;
-  if (static_cast<int64_t>(count) != code.header.tensors) return ULNA_BAD_BUFFER;
-  for (int64_t i = 0; i < code.header.buffers; i++) {
-    const UlnaBuffer& buffer = code.buffers[i];
-    if (buffer.kind != ULNA_BUFFER_INPUT && buffer.kind != ULNA_BUFFER_OUTPUT) continue;
-    const UlnaBytes& tensor = tensors[buffer.place];
-    if (tensor.size < static_cast<size_t>(buffer.size) || (!tensor.data && buffer.size)) return ULNA_BAD_BUFFER;
-    program->addresses[i] = static_cast<char*>(tensor.data);
+  if (!is_bound(*program, tensors, count)) [[unlikely]] {
+    if (const UlnaStatus status = bind_tensors(*program, tensors, count)) return status;
   }
-  int threads = 1;
-  if (program->uses_threads && !program->profile) {
-    Workers& workers = program->runtime->workers;
-    workers.resize(program->runtime->threads - 1, program->runtime->cores);
-    workers.rouse();
-    threads += workers.count();
-  }
+  const int threads = program->uses_threads && !program->profile ? rouse_workers(*program->runtime) : 1;
   const FloatMode mode;
-  for (int64_t i = code.header.load_stages; i < code.header.stages; i++) {
-    if (const UlnaStatus status = run_stage(*program, code.stages[i], threads)) return status;
+  for (const Entry* entry = program->entries.data(); entry != program->end_of_entries; entry++) {
+    const UlnaStatus status = entry->stage ? run_stage(*program, *entry->stage, threads) : entry->kernel(entry->call);
+    if (status) [[unlikely]]
+      return status;
   }
   return ULNA_OK;
 }
 
-void ulna_program_profile(UlnaProgram* program, uint64_t* nanoseconds) { program->profile = nanoseconds; }
+void ulna_program_profile(UlnaProgram* program, uint64_t* nanoseconds) {
+  program->profile = nanoseconds, program->bound_epoch = 0;
+}
 
 void ulna_program_destroy(UlnaProgram* program) {
   if (program) release_constants(*program);

@@ -1,6 +1,7 @@
 // Runs a program's load steps, leaving out those whose results another program of the runtime already holds.
 #include <string.h>
 
+#include "native/runtime/float_mode.h"
 #include "native/runtime/program.h"
 
 namespace ulna {

@@ -7,7 +7,7 @@
 namespace ulna {
 namespace {
 
-constexpr int64_t kMaxBytes = sizeof(size_t) == 8 ? int64_t{1} << 40 : INT32_MAX;
+constexpr int64_t kMaxBytes = sizeof(size_t) == 8 ? int64_t{1} << 40 : INT32_MAX, kMaxTensors = 1 << 24;
 
 template <class T>
 constexpr int64_t kWords = sizeof(T) / sizeof(int64_t);
@@ -92,6 +92,19 @@ bool link_steps(Code& code) {
   return next == header.steps;
 }
 
+UlnaStatus link_chains(Code& code) {
+  size_t size = 0;
+  for (int64_t i = 0; i < code.header.steps; i++) size += chain_bytes(*code.steps[i].step);
+  if (!code.chains.allocate(size)) return ULNA_OUT_OF_MEMORY;
+  char* next = code.chains.data();
+  for (Step* step = code.steps.data(); step != &code.steps[code.header.steps]; step++) {
+    const size_t own = chain_bytes(*step->step);
+    if (own && !code.tier->link_chain(*step->step, step->operands, step->parameters, next)) return ULNA_BAD_PROGRAM;
+    step->chain = next, next += own;
+  }
+  return ULNA_OK;
+}
+
 }  // namespace
 
 UlnaStatus decode(const void* bytes, size_t size, Code* code) {
@@ -110,14 +123,16 @@ UlnaStatus decode(const void* bytes, size_t size, Code* code) {
 
   const int64_t words = header.buffers * kWords<UlnaBuffer> + header.stages * kWords<UlnaStage> +
                         header.steps * kWords<UlnaStep> + header.operands * kWords<UlnaOperand> + header.parameters;
-  if (words + header.embedded_bytes > end - at || header.load_stages > header.stages) return ULNA_BAD_PROGRAM;
+  if (words + header.embedded_bytes > end - at || header.load_stages > header.stages || header.tensors > kMaxTensors) {
+    return ULNA_BAD_PROGRAM;
+  }
   if (!code->words.allocate(words) || !code->stages.allocate(header.stages) || !code->steps.allocate(header.steps) ||
       !code->embedded.allocate(header.embedded_bytes)) {
     return ULNA_OUT_OF_MEMORY;
   }
   if (!read_words(at, end, code->words.data(), words) || end - at != header.embedded_bytes) return ULNA_BAD_PROGRAM;
   memcpy(code->embedded.data(), at, header.embedded_bytes);
-  return link_steps(*code) ? ULNA_OK : ULNA_BAD_PROGRAM;
+  return link_steps(*code) ? link_chains(*code) : ULNA_BAD_PROGRAM;
 }
 
 }  // namespace ulna

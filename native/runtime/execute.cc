@@ -1,45 +1,10 @@
 // Runs a stage: band after band, each through all of the stage's steps.
 #include <string.h>
 
+#include "native/runtime/float_mode.h"
 #include "native/runtime/program.h"
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
-
 namespace ulna {
-
-// Round to nearest, no traps, and subnormal numbers flushed to zero, as the interpreter flushes them.
-#if defined(__x86_64__)
-constexpr uint64_t kOurMode = 0x9fc0, kStatusBits = 0x3f;
-static uint64_t get_mode() { return _mm_getcsr(); }
-static void set_mode(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
-#elif defined(__aarch64__)
-constexpr uint64_t kOurMode = 1 << 24, kStatusBits = 0;
-static uint64_t get_mode() {
-  uint64_t mode;
-  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
-  return mode;
-}
-static void set_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
-#elif defined(__ARM_FP)
-constexpr uint64_t kOurMode = 1 << 24, kStatusBits = 0xf800009f;
-static uint64_t get_mode() { return __builtin_arm_get_fpscr(); }
-static void set_mode(uint64_t mode) { __builtin_arm_set_fpscr(static_cast<uint32_t>(mode)); }
-#else
-constexpr uint64_t kOurMode = 0, kStatusBits = 0;
-static uint64_t get_mode() { return 0; }
-static void set_mode(uint64_t) {}
-#endif
-
-FloatMode::FloatMode() : saved_(get_mode()) {
-  if ((saved_ & ~kStatusBits) != kOurMode) set_mode(kOurMode);
-}
-
-FloatMode::~FloatMode() {
-  if ((saved_ & ~kStatusBits) != kOurMode) set_mode(saved_);
-}
-
 namespace {
 
 // One thread's way through a stage.
@@ -52,6 +17,17 @@ class Bands {
         scratch_(program.runtime->scratch.data() + thread * program.runtime->scratch_per_thread) {}
 
   UlnaStatus run(uint32_t item, int64_t band, int64_t count) {
+    return each_call(item, band, count, [&](const Step& step, const Call& call) {
+      const uint64_t start = program_.profile ? nanoseconds_now() : 0;
+      const UlnaStatus status = program_.code.tier->kernels[step.step->kernel](call);
+      if (program_.profile) program_.profile[&step - first_timed_step()] += nanoseconds_now() - start;
+      return status;
+    });
+  }
+
+  // Hands take(step, call) the calls that make some bands.
+  template <class Take>
+  UlnaStatus each_call(uint32_t item, int64_t band, int64_t count, Take&& take) {
     // A band that follows this thread's last finds the rows that they share in the windows. Another computes them anew.
     const bool follows = band != 0 && item == item_ && band == next_band_;
     if (follows && stage_.steps > 1) slide_windows();
@@ -70,9 +46,8 @@ class Bands {
       if (begin < 0) begin = 0;
       if (end > extent) end = extent;
       if (begin >= end) continue;
-      const uint64_t start = program_.profile ? nanoseconds_now() : 0;
-      if (const UlnaStatus status = call(*step, band, begin, end - begin)) return status;
-      if (program_.profile) program_.profile[step - first_timed_step()] += nanoseconds_now() - start;
+      Operand operands[ULNA_MAX_OPERANDS];
+      if (const UlnaStatus status = take(*step, call_for(*step, band, begin, end - begin, operands))) return status;
     }
     return ULNA_OK;
   }
@@ -80,11 +55,13 @@ class Bands {
  private:
   const Step* first_timed_step() const { return &program_.code.steps[program_.code.header.load_stages]; }
 
-  UlnaStatus call(const Step& step, int64_t band, ptrdiff_t first, ptrdiff_t count) const {
+  __attribute__((always_inline)) Call call_for(const Step& step, int64_t band, ptrdiff_t first, ptrdiff_t count,
+                                               Operand* operands) const {
     const UlnaStep& s = *step.step;
     const bool by_rows = stage_.axis == ULNA_BANDS_OF_ROWS;
     Call call;
-    call.step = &s, call.parameters = step.parameters, call.columns = s.columns;
+    call.step = &s, call.parameters = step.parameters, call.chain = step.chain, call.operands = operands;
+    call.columns = s.columns;
     call.first_row = by_rows ? first : 0, call.rows = by_rows ? count : s.rows;
     call.first_channel = by_rows ? 0 : first, call.channels = by_rows ? s.channels : count;
     for (int64_t i = 0; i < s.operands; i++) {
@@ -101,11 +78,11 @@ class Bands {
       } else if (buffer.kind != ULNA_BUFFER_NONE) {
         data = program_.addresses[operand.buffer] + offset;
       }
-      call.operands[i] = {data, static_cast<ptrdiff_t>(strides[ULNA_ROW_AXIS]),
-                          static_cast<ptrdiff_t>(strides[ULNA_COLUMN_AXIS]),
-                          static_cast<ptrdiff_t>(strides[ULNA_CHANNEL_AXIS]), static_cast<UlnaType>(operand.type)};
+      operands[i] = {data, static_cast<ptrdiff_t>(strides[ULNA_ROW_AXIS]),
+                     static_cast<ptrdiff_t>(strides[ULNA_COLUMN_AXIS]),
+                     static_cast<ptrdiff_t>(strides[ULNA_CHANNEL_AXIS]), static_cast<UlnaType>(operand.type)};
     }
-    return program_.code.tier->kernels[s.kernel](call);
+    return call;
   }
 
   // Only a step's first operand can be a window that keeps rows. Several steps may write the same one.
@@ -146,7 +123,43 @@ void work_on(void* work, int thread) {
   }
 }
 
+// Such a stage is short, so working out its calls in every run would be much of its time.
+bool is_one_call_each(const Stage& stage) {
+  return stage.items == 1 && stage.stage->merge == stage.stage->bands && !stage.stage->grain;
+}
+
 }  // namespace
+
+bool allocate_entries(UlnaProgram& program) {
+  const Code& code = program.code;
+  size_t entries = 0, operands = 0;
+  for (const Stage* stage = &code.stages[code.header.load_stages]; stage != &code.stages[code.header.stages]; stage++) {
+    const int64_t calls = is_one_call_each(*stage) ? stage->stage->steps : 0;
+    entries += calls ? calls : 1;
+    for (int64_t i = 0; i < calls; i++) operands += stage->steps[i].step->operands;
+  }
+  return program.entries.allocate(entries) && program.operands.allocate(operands);
+}
+
+void bind_entries(UlnaProgram& program) {
+  const Code& code = program.code;
+  Entry* entry = program.entries.data();
+  Operand* operands = program.operands.data();
+  const auto enter = [&](const Step& step, const Call& call) {
+    *entry = {nullptr, code.tier->kernels[step.step->kernel], call};
+    entry++->call.operands = operands;
+    for (int64_t i = 0; i < step.step->operands; i++) *operands++ = call.operands[i];
+    return ULNA_OK;
+  };
+  for (const Stage* stage = &code.stages[code.header.load_stages]; stage != &code.stages[code.header.stages]; stage++) {
+    if (is_one_call_each(*stage) && !program.profile) {
+      Bands(program, *stage, 0).each_call(0, 0, stage->stage->bands, enter);
+    } else {
+      *entry++ = {stage};
+    }
+  }
+  program.end_of_entries = entry;
+}
 
 UlnaStatus run_stage(UlnaProgram& program, const Stage& stage, int threads) {
   const UlnaStage& s = *stage.stage;

@@ -10,6 +10,7 @@ struct Step {
   const UlnaStep* step;
   const UlnaOperand* operands;
   const int64_t* parameters;
+  const void* chain;
 };
 
 struct Stage {
@@ -26,7 +27,7 @@ struct Code {
   Array<Stage> stages;
   Array<Step> steps;
   Array<int64_t> words;
-  Array<char> embedded;
+  Array<char> embedded, chains;
 };
 
 // Afterwards, no step can touch memory outside the buffers as the program declares them.
@@ -51,19 +52,19 @@ struct Variable {
   Array<char> bytes;
 };
 
+// One of the things that a run does: a call with its operands in place, or else a stage that is divided as it runs.
+struct Entry {
+  const Stage* stage;
+  Kernel* kernel;
+  Call call;
+};
+
 UlnaStatus make_constants(UlnaProgram& program);
 void release_constants(UlnaProgram& program);
 UlnaStatus run_stage(UlnaProgram& program, const Stage& stage, int threads);
-
-// Sets the floating-point mode that makes all threads agree, and puts the host's back.
-class FloatMode {
- public:
-  FloatMode();
-  ~FloatMode();
-
- private:
-  uint64_t saved_;
-};
+// Makes room for the program's entries. `bind_entries` writes them, for the addresses that the program has then.
+bool allocate_entries(UlnaProgram& program);
+void bind_entries(UlnaProgram& program);
 
 }  // namespace ulna
 
@@ -73,6 +74,7 @@ struct UlnaRuntime {
   // Programs run one at a time, so they share the arena and each thread's scratch memory.
   ulna::Pages arena, scratch;
   size_t scratch_per_thread;
+  uint64_t epoch;  // Rises whenever they may have moved.
   ulna::PackedBlock* blocks;
   ulna::Variable* variables;
   ulna::Workers workers;
@@ -85,6 +87,12 @@ struct UlnaProgram {
   // For each buffer.
   ulna::Array<char*> addresses;
   ulna::Array<ulna::PackedBlock*> blocks;
+  // The entries hold as long as the tensors, the arena and the scratch memory stay where they were.
+  ulna::Array<ulna::Entry> entries;
+  ulna::Array<ulna::Operand> operands;
+  ulna::Array<UlnaBytes> bound_tensors;
+  const ulna::Entry* end_of_entries;
+  uint64_t bound_epoch;
   bool uses_threads;
   uint64_t* profile;
 };

@@ -91,9 +91,12 @@ void RunAlone(const Code& code, const Stage& stage, const Step& step, uint64_t s
   UlnaProgram program = {.runtime = runtime, .code = {{.buffers = count}, code.tier, buffers}};
   UlnaStage bands = *stage.stage;
   bands.steps = 1;
-  const Step alone = {step.step, operands, step.parameters};
+  Step alone = {step.step, operands, step.parameters};
   Reach reaches[ULNA_MAX_OPERANDS];
   if (!HasFewBands(stage) || !stays_in_bounds(program.code, bands, alone, false, reaches)) return;
+  std::vector<char> chain(chain_bytes(*step.step));
+  if (chain.size() && !code.tier->link_chain(*step.step, operands, step.parameters, chain.data())) return;
+  alone.chain = chain.data();
 
   Bytes arrays[ULNA_MAX_OPERANDS];
   program.addresses.allocate(count);

@@ -30,6 +30,8 @@ Margins = Sequence[tuple[int, int]]
 _CHEAP_CHAIN = 8
 # Constants of up to this many elements are worth keeping a second time, in the type that a chain computes in.
 _SMALL_CONSTANT = 4096
+# A step of up to this many bytes stays in the first-level cache, and is quickest as one long row.
+_SMALLEST_BANDED = 4096
 
 
 class Builder:
@@ -177,7 +179,10 @@ class Builder:
             append_joined(ordered, *axis)
         if kernel == "COPY":
             ordered = _ordered_for_copy(ordered, views[0].element)
-        outer, inner = self._banded(views, joined_axes(views, 0, fixed), ordered, 2)
+        outer = joined_axes(views, 0, fixed)
+        inner: list[Axis | None] = [*ordered]
+        if len(ordered) > 3 or fixed or views[0].size * max(view.element for view in views) > _SMALLEST_BANDED:
+            outer, inner = self._banded(views, outer, ordered, 2)
         if len(inner) < 3:
             inner = [None, None, *inner][-3:] if len(inner) == 1 else [*inner[:1], None, *inner[1:], None, None][:3]
         for extents, operands in operand_sets(views, outer, inner, len(shape)):
@@ -194,6 +199,8 @@ class Builder:
         """Writes an expression's numbers. Floats are rounded and saturated for 8-bit and 16-bit integers."""
         if expression.view is not None and expression.view.dtype is to.dtype:
             return self.copy(expression.view, to)
+        if expression.number == 0 and math.copysign(1, expression.number) > 0:
+            return self.copy(self.embed_number(0, to.dtype), to)
         if not to.buffer.is_constant:
             moving = (leaf for leaf in expression.leaves if not leaf.buffer.is_constant)
             in_halves = self.target.in_halves and all(view.dtype is DType.FLOAT16 for view in (to, *moving))
