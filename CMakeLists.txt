@@ -69,7 +69,7 @@ foreach(product ulna ulna-run)
 endforeach()
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(ulna PROPERTIES LINK_DEPENDS ${exports})
-target_link_options(ulna PRIVATE LINKER:--version-script=${exports} $<$<BOOL:${ULNA_ZIG}>:LINKER:-z,defs>)
+target_link_options(ulna PRIVATE LINKER:--version-script=${exports},-Bsymbolic $<$<BOOL:${ULNA_ZIG}>:LINKER:-z,defs>)
 # The runner may have another C library. Kernels use none of a library's types, so both products share their objects.
 target_compile_options(ulna-run PRIVATE ${ULNA_STATIC_TARGET})
 target_link_options(ulna-run PRIVATE -static ${ULNA_STATIC_TARGET})

@@ -23,7 +23,7 @@ from operators.sketch import invoke
 
 COMMON_TYPES = ("f32", "q8")
 INTEGER_RESULTS = ("CAST", "SHAPE", "RANK", "ARG_MAX", "ARG_MIN")
-ROUNDS, ROUND_SECONDS = 9, 0.002
+ROUNDS, ROUND_SECONDS = 41, 0.001
 TARGET = 0.9
 
 
@@ -51,7 +51,7 @@ def seconds_per_run(interpreter, runs):
 
 
 def measure(case, threads):
-    """Medians of alternating rounds, so that a change in the machine's speed falls on both."""
+    """The speed-up is the median of each round's, so that a change in the machine's speed falls on both sides."""
     sample = case.build()
     stock = Interpreter(model_content=(sample.equivalent or sample.network).to_tflite(), num_threads=threads)
     stock.allocate_tensors()
@@ -61,8 +61,9 @@ def measure(case, threads):
     runs = [math.ceil(ROUND_SECONDS / seconds_per_run(interpreter, 2)) for interpreter in interpreters]
     rounds = [[seconds_per_run(*pair) for pair in zip(interpreters, runs, strict=True)] for _ in range(ROUNDS)]
     ours, theirs = (1e6 * statistics.median(times) for times in zip(*rounds, strict=True))
+    speedup = statistics.median(stock / own for own, stock in rounds)
     size = "large" if case.large else "small"
-    return {"case": case.name, "size": size, "ulna_us": ours, "stock_us": theirs, "speedup": theirs / ours}
+    return {"case": case.name, "size": size, "ulna_us": ours, "stock_us": theirs, "speedup": speedup}
 
 
 def main():

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 // Raise this on any change to the format, to what a kernel does with its operands, or to how weights are packed.
-enum { ULNA_FORMAT_VERSION = 1 };
+enum { ULNA_FORMAT_VERSION = 2 };
 
 // An operand has three outer axes, which the executor walks, then rows, columns and channels, which kernels walk.
 enum { ULNA_OUTER_AXES = 3, ULNA_ROW_AXIS = 3, ULNA_COLUMN_AXIS = 4, ULNA_CHANNEL_AXIS = 5, ULNA_AXES = 6 };
@@ -82,7 +82,7 @@ typedef struct UlnaOperand {
 typedef enum UlnaKernel {
   ULNA_KERNEL_CONVOLVE,         // output, input, packed weights, [residual], [row terms]: UlnaConvolve
   ULNA_KERNEL_DEPTHWISE,        // output, input, packed weights: UlnaConvolve
-  ULNA_KERNEL_PACK,             // packed weights, weights, [bias], [scales], [extra]: UlnaPack
+  ULNA_KERNEL_PACK,             // packed weights, weights, [bias], [scales], [extra], [tap scales]: UlnaPack
   ULNA_KERNEL_WINDOW_SUMS,      // row terms, input: UlnaWindowSums
   ULNA_KERNEL_QUANTIZE_ROWS,    // output, input, row terms (written): UlnaQuantizeRows
   ULNA_KERNEL_WINOGRAD_INPUT,   // transformed tiles, input: UlnaWinograd
@@ -99,7 +99,7 @@ typedef enum UlnaKernel {
   ULNA_KERNEL_GATHER,           // output, source, indices: UlnaIndexing
   ULNA_KERNEL_SCATTER,          // output, updates, indices: UlnaIndexing
   ULNA_KERNEL_DENSIFY,          // output, stored elements, each compressed level's segments and indices: UlnaDensify
-  ULNA_KERNEL_UNPACK_INT4,      // output, bytes that hold two channels each
+  ULNA_KERNEL_UNPACK_INT4,      // output, bytes that hold two channels each, [a scale for the pixel]
   ULNA_KERNEL_ARG_EXTREME,      // output, input: UlnaArgExtreme
   ULNA_KERNEL_TOP_K,            // indices, input, values (written): UlnaTopK
   ULNA_KERNEL_CUMSUM,           // output, input: UlnaCumsum
@@ -128,18 +128,21 @@ typedef enum UlnaArithmetic {
 typedef enum UlnaPanelRow {
   ULNA_PANEL_START,  // What the sum starts from.
   ULNA_PANEL_SCALE,
-  ULNA_PANEL_SUM,    // Of the weights, for inputs whose zero point differs from row to row.
+  ULNA_PANEL_SUM,    // Of the weights, as a float, for inputs whose zero point differs from row to row.
   ULNA_PANEL_EXTRA,  // What is added after scaling, or else the slope below zero.
   ULNA_PANEL_HEADER_ROWS
 } UlnaPanelRow;
 
-// Row terms are an int32 and a float32 for each pixel: a term of the sum, and the pixel's scale.
+// Row terms are two words for each pixel. Where the output is bytes, the first is an int32 term of the sum. Otherwise
+// they are floats: what ULNA_PANEL_SUM is multiplied by, and the pixel's scale.
 typedef struct UlnaConvolve {
   UlnaTaps taps;
   int64_t run;  // Neighbouring elements that each tap reads. 1 for depthwise.
   // Each group has the step's channels and its own panels. Outputs lie `group_channels` elements apart.
   int64_t groups, group_channels, group_input_stride;
   int64_t arithmetic, panel_vectors;
+  // Weights have four bits, and each two rows share a row of bytes. A tap's rows end with one of float16 scales for it.
+  int64_t nibbles;
   int64_t scaled, sloped, rounded;
   // Integer sums start from the bits of 1.5 * 2^23 and stay within 2^22 of them, so they can be read as floats.
   int64_t offset_sums;
@@ -150,7 +153,7 @@ typedef struct UlnaConvolve {
 // Output channels lie along the weights' channel axis. Either they or the elements of a run are neighbours.
 typedef struct UlnaPack {
   int64_t taps, tap_stride, run, element_stride;
-  int64_t arithmetic, panel_vectors;
+  int64_t arithmetic, panel_vectors, nibbles;
   int64_t input_zero, weight_zero;
   int64_t multiplier;  // A float that multiplies the scales.
   int64_t offset_sums;
@@ -228,10 +231,17 @@ typedef struct UlnaInstruction {
 
 typedef enum UlnaReduction { ULNA_REDUCE_SUM, ULNA_REDUCE_PRODUCT, ULNA_REDUCE_MIN, ULNA_REDUCE_MAX } UlnaReduction;
 
+// Along one axis, tap t of pixel i lies at `i * step + t - margin`, and counts only if that is among `size` places.
+typedef struct UlnaPoolAxis {
+  int64_t step, margin, size;
+} UlnaPoolAxis;
+
 // Reduces over taps, channel by channel. Sums of 8-bit elements are int32; other results keep their type.
 typedef struct UlnaPool {
   UlnaTaps taps;
+  UlnaPoolAxis down, across;
   int64_t reduction;
+  int64_t mean;  // Whether sums of floats are divided by the number of taps that count.
 } UlnaPool;
 
 // Reduces over channels, with the types of UlnaPool.
@@ -244,10 +254,11 @@ typedef struct UlnaSoftmax {
   int64_t logarithm;
 } UlnaSoftmax;
 
-// Divides by the root of the mean square plus epsilon, after taking off the mean if `centred`.
+// Divides by the root of `share` times the sum of squares plus epsilon, or by `least` if that is more. If `centred`, it
+// first takes off `share` times the sum.
 typedef struct UlnaNormalize {
   int64_t centred;
-  int64_t epsilon;  // A float.
+  int64_t share, epsilon, least;  // Floats.
 } UlnaNormalize;
 
 // A pixel's sample is an int32 index among `count` inputs `stride` apart, and the float weight of the next input.

@@ -12,7 +12,6 @@ namespace ulna::ULNA_TIER {
 
 inline constexpr TierShape kShape = {{8, 5, 3, 2}, {8, 5, 3, 2}};
 using DotByte = int8_t;
-using Table = BytewiseTable;
 
 ULNA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 ULNA_INLINE Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }
@@ -42,5 +41,28 @@ ULNA_INLINE Floats load_first(Tag<Floats>, const void* from, size_t size) {
   const Ints wanted = Ints{0, 4, 8, 12, 16, 20, 24, 28} < static_cast<int32_t>(size);
   return _mm256_maskload_ps(static_cast<const float*>(from), as<__m256i>(wanted));
 }
+
+// A shuffle looks up 16 entries, and finds zero for a negative key. Each sixteenth of the table is kept as its
+// difference from the one before, so the sixteenths that a falling key passes while it is not negative add up to its
+// entry.
+struct Table {
+  __m256i differences[2][8];
+  explicit Table(const void* table) {
+    const auto part = [&](int i) {
+      return _mm256_broadcastsi128_si256(load<__m128i>(static_cast<const char*>(table) + 16 * i));
+    };
+    unroll<16>([&](auto i) ULNA_LAMBDA { differences[i / 8][i % 8] = i % 8 ? part(i) ^ part(i - 1) : part(i); });
+  }
+  // Up to one vector of bytes.
+  ULNA_INLINE void apply(char* to, const char* from, size_t size) const {
+    const Bytes keys = load_first(Tag<Bytes>{}, from, size);
+    __m256i found[2] = {};
+    unroll<8>([&](auto i) ULNA_LAMBDA {
+      const __m256i falling = as<__m256i>((keys & 127) - static_cast<uint8_t>(16 * i));
+      unroll<2>([&](auto half) ULNA_LAMBDA { found[half] ^= _mm256_shuffle_epi8(differences[half][i], falling); });
+    });
+    store_first(to, as<Bytes>(_mm256_blendv_epi8(found[0], found[1], as<__m256i>(keys))), size);
+  }
+};
 
 }  // namespace ulna::ULNA_TIER

@@ -25,6 +25,12 @@ ULNA_INLINE Shorts multiply_high(Shorts a, Shorts b) {
 ULNA_INLINE Floats from_half(Halves x) { return _mm512_cvtph_ps(as<__m256i>(x)); }
 ULNA_INLINE Halves to_half(Floats x) { return as<Halves>(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
 
+ULNA_INLINE SplitFloat split_float(Floats x) {
+  // Zero and infinity have a mantissa of one, and a negative number has NaN.
+  const Floats mantissa = _mm512_getmant_ps(x, _MM_MANT_NORM_p75_1p5, static_cast<_MM_MANTISSA_SIGN_ENUM>(3));
+  return {mantissa, _mm512_getexp_ps(x) - _mm512_getexp_ps(mantissa)};
+}
+
 // For finite x other than zero.
 ULNA_INLINE Floats reciprocal(Floats x) {
   const Floats estimate = _mm512_rcp14_ps(x);

@@ -6,12 +6,12 @@ namespace ulna::ULNA_TIER {
 
 // Where either is NaN, x86 gives `b` and Arm gives NaN. So pass data as `b` and bounds as `a`.
 template <class V>
-ULNA_INLINE V min(V a, V b) {
+ULNA_INLINE constexpr V min(V a, V b) {
   return a < b ? a : b;
 }
 
 template <class V>
-ULNA_INLINE V max(V a, V b) {
+ULNA_INLINE constexpr V max(V a, V b) {
   return a > b ? a : b;
 }
 
@@ -62,6 +62,20 @@ ULNA_INLINE Ints round_to_int(V x) {
 template <class V>
 ULNA_INLINE V scale_by_power(V x, V n) {
   return x * as<V>(as<Words>(n + (0x1.8p23f + 127)) << 23);
+}
+
+// x = mantissa * 2^exponent, with the mantissa from 0.75 up to 1.5. For any x but a positive and finite one, the two
+// sum to its logarithm.
+struct SplitFloat {
+  Floats mantissa, exponent;
+};
+
+template <class V>
+ULNA_INLINE SplitFloat split_float(V x) {
+  const Ints exponent = as<Ints>(as<Words>(x) - 0x3f400000u) >> 23;
+  const V special = x == 0.0f ? splat<V>(-__builtin_inff()) : x < 0.0f ? splat<V>(__builtin_nanf("")) : x;
+  return {as<V>(as<Words>(x) - (as<Words>(exponent) << 23)),
+          x > 0.0f && x < __builtin_inff() ? __builtin_convertvector(exponent, V) : special};
 }
 
 template <class V>

@@ -87,23 +87,21 @@ ULNA_INLINE HalfFloats logistic(HalfFloats x) {
 }
 #endif
 
-// x times the normal distribution. The polynomial is a fit to the logarithm of its tail.
+// x times the normal distribution. The polynomial is a fit to the eighth root of its tail, which is zero at 6.
 ULNA_INLINE Floats gelu(Floats x) {
-  const Floats distance = min(floats(9), magnitude(x));
-  const Floats tail = two_to_the(
-      polynomial(distance, -1.0f, -1.15102274f, -0.459531822f, -0.0522094172f, 0.00722386223f, -0.000491607562f));
+  const Floats distance = min(floats(6), magnitude(x));
+  Floats tail = polynomial(distance, 0.917003193f, -0.0914783155f, -0.031759124f, -0.0010698167f, 0.00192366026f,
+                           -0.000188633425f);
+  unroll<3>([&](auto) ULNA_LAMBDA { tail *= tail; });
   return multiply_add(-distance, tail, max(Floats{}, x));
 }
 
 ULNA_INLINE Floats log(Floats x) {
-  // The mantissa is centred on one, where the series of 2 atanh((m - 1) / (m + 1)) is short.
-  const Ints exponent = as<Ints>(as<Words>(x) - 0x3f3504f3u) >> 23;
-  const Floats mantissa = as<Floats>(as<Words>(x) - (as<Words>(exponent) << 23));
-  const Floats s = (mantissa - 1.0f) / (mantissa + 1.0f);
-  const Floats series = s * polynomial(s * s, 2.0f, 2.0f / 3, 2.0f / 5, 2.0f / 7, 2.0f / 9);
-  const Floats finite = multiply_add(to_floats(exponent), floats(0.693147181f), series);
-  const Floats special = x == 0.0f ? floats(-kInfinity) : x < 0.0f ? floats(__builtin_nanf("")) : x;
-  return x > 0.0f && x < kInfinity ? finite : special;
+  const auto [mantissa, exponent] = split_float(x);
+  const Floats f = mantissa - 1.0f;
+  const Floats series = polynomial(f, 1.0f, -0.500002089f, 0.333310062f, -0.249768021f, 0.200812195f, -0.173557692f,
+                                   0.14313964f, -0.0690030336f);
+  return multiply_add(f, series, exponent * 0.693147181f);
 }
 
 // For x within a quarter turn of zero. `odd` has its lowest bit set where the sign is to change.

@@ -55,6 +55,10 @@ ULNA_INLINE Bytes narrow_steps(Floats a, Floats b, Floats c, Floats d) {
   return as<Bytes>(vqmovn_high_s16(vqmovn_s16(ab), cd));
 }
 
+ULNA_INLINE Bytes narrow_small(Floats a, Floats b, Floats c, Floats d) {
+  return narrow_steps(a + 0x1.8p23f, b + 0x1.8p23f, c + 0x1.8p23f, d + 0x1.8p23f);
+}
+
 // Copying a register takes a vector unit's turn, and loading does not.
 template <class V>
   requires(sizeof(V) == kVectorBytes)
@@ -104,8 +108,6 @@ ULNA_INLINE Words in_lane_order(Words lanes) {
   return as<Words>(__builtin_shufflevector(as<Shorts>(lanes), Shorts{}, 0, 4, 1, 5, 2, 6, 3, 7));
 }
 
-inline constexpr bool kEmulatesDot = true;
-
 // The compiler would move the high halves down first.
 ULNA_INLINE Ints dot_halves(Ints sum, int8x16_t low, int8x16_t high, Ints weights) {
   int16x8_t products = vmull_s8(vget_low_s8(low), vget_low_s8(as<int8x16_t>(weights)));
@@ -125,7 +127,6 @@ ULNA_INLINE Ints multiply_add_lane(Ints sum, Ints inputs, Ints weights) {
 }
 #else
 #define ULNA_HAS_HALF_ARITHMETIC 1
-inline constexpr bool kEmulatesDot = false;
 using HalfFloats = Vector<_Float16, 8>;
 
 ULNA_INLINE HalfFloats min(HalfFloats a, HalfFloats b) {

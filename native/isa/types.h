@@ -17,6 +17,11 @@ inline constexpr int kVectorBytes = 32;
 inline constexpr int kVectorBytes = 16;
 #endif
 inline constexpr int kLanes = kVectorBytes / 4;
+#if defined(ULNA_TIER_NEON_BUILD)
+inline constexpr bool kEmulatesDot = true;
+#else
+inline constexpr bool kEmulatesDot = false;
+#endif
 
 template <class T, int N>
 struct VectorOf {

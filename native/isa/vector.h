@@ -33,6 +33,12 @@ ULNA_INLINE Bytes narrow_steps(V a, V b, V c, V d) {
   return narrow(Tag<DotByte>{}, round_to_int(a), round_to_int(b), round_to_int(c), round_to_int(d));
 }
 
+// Rounds and saturates to int8, for floats that fit 16 bits.
+template <class V>
+ULNA_INLINE Bytes narrow_small(V a, V b, V c, V d) {
+  return narrow(Tag<int8_t>{}, round_to_int(a), round_to_int(b), round_to_int(c), round_to_int(d));
+}
+
 template <class V>
 ULNA_INLINE V clamp(V x, V low, V high) {
   return min(high, max(low, x));

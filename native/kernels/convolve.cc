@@ -1,127 +1,8 @@
 // Convolution and matrix product. Inputs arrive padded, so every pixel reads the same taps and no edge is special.
-#include "native/kernels/finish.h"
+#include "native/kernels/multiply.h"
 
 namespace ulna::ULNA_TIER {
 namespace {
-
-// Pixels go through all panels in blocks, so that their addresses are worked out once. Every tile height divides it.
-constexpr int kBlockPixels = 240, kLocatedTogether = 8;
-enum { kOutput, kInput, kWeights, kResidual, kRowTerms, kOperands };
-
-// What all tiles of a panel share.
-struct Panel {
-  // From the end of a tap's run to the start of the next, and what to add at the end of a row of taps.
-  ptrdiff_t taps, tap_columns, next_column, next_row, run_bytes;
-  Finish finish;
-  const char* start;
-  ptrdiff_t group_input, channel, channels;
-};
-
-struct Block {
-  Panel panel;
-  // The tiles fetch the next panel between them, so that it need not come from memory when its turn comes.
-  mutable const char* ahead;
-  const char* end_of_next;
-  char* pixels[kOperands][kBlockPixels + kLocatedTogether];
-};
-
-// Calls run(at, end) with the offsets of each tap's run, which moves `at` to the end.
-template <class Run>
-ULNA_INLINE void each_run(const Panel& panel, Run&& run) {
-  ptrdiff_t at = panel.group_input, taps_left = panel.taps, columns_left = panel.tap_columns;
-  while (true) {
-    run(at, at + panel.run_bytes);
-    if (--taps_left == 0) return;
-    const bool wraps = --columns_left == 0;
-    at += wraps ? panel.next_row : panel.next_column;
-    columns_left = wraps ? panel.tap_columns : columns_left;
-  }
-}
-
-template <class Arithmetic, int kHeight, int kWidth, class Sum>
-ULNA_INLINE void multiply(Sum (&sums)[kHeight][kWidth], const Block& block, const Panel& panel, ptrdiff_t first) {
-  using Lane = typename Arithmetic::Lane;
-  constexpr ptrdiff_t kLaneBytes = sizeof(Lane);
-  const char* inputs[kHeight];
-  unroll<kHeight>([&](auto m) ULNA_LAMBDA { inputs[m] = block.pixels[kInput][first + m]; });
-  const char* weights = header_place<kWidth>(panel.start, ULNA_PANEL_HEADER_ROWS, 0);
-  constexpr bool kFetches = kWidth * kVectorBytes >= 192;
-  const char* ahead = block.ahead;
-#if !ULNA_HAS_MATRICES
-  start_tile<2>(sums, panel.start);
-  const auto next_weights = [&](Sum(&row)[kWidth]) ULNA_LAMBDA {
-    constexpr int kBytes = Arithmetic::kWeightBytes < kVectorBytes ? Arithmetic::kWeightBytes : kVectorBytes;
-    unroll<kWidth>([&](auto v) ULNA_LAMBDA { row[v] = Arithmetic::weights(weights + v * kBytes); });
-    weights += kWidth * kBytes;
-    if constexpr (kFetches) __builtin_prefetch(ahead += kBytes, 0, 2);
-  };
-  Sum row[kWidth];
-#endif
-#if ULNA_HAS_MATRICES
-  // Two pixels by two channels are in a vector. Rows m and m + 1 of the tile hold the first and the last two channels.
-  const auto multiply_pairs = [&](const Sum(&pairs)[kHeight / 2]) ULNA_LAMBDA {
-    over_tile<2, kWidth>([&](auto half, auto v) ULNA_LAMBDA {
-      const Sum columns = Arithmetic::weights(weights);
-      weights += kVectorBytes;
-      unroll<kHeight / 2>([&](auto m) ULNA_LAMBDA {
-        sums[2 * m + half][v] = Arithmetic::accumulate(sums[2 * m + half][v], pairs[m], columns);
-      });
-    });
-  };
-  const auto take = [&](auto lanes, ptrdiff_t& at) ULNA_LAMBDA {
-    Sum first[kHeight / 2], second[kHeight / 2];
-    unroll<kHeight / 2>([&](auto m) ULNA_LAMBDA {
-      first[m] = load_lanes<Sum, Lane, lanes>(inputs[2 * m] + at);
-      second[m] = load_lanes<Sum, Lane, lanes>(inputs[2 * m + 1] + at);
-      transpose_halves(first[m], second[m]);
-    });
-    multiply_pairs(first);
-    if constexpr (lanes == 2) multiply_pairs(second);
-    at = opaque(at + lanes * kLaneBytes);
-  };
-  unroll<kWidth>([&](auto v) ULNA_LAMBDA {
-    Sum low = header_row<Sum, kWidth>(panel.start, ULNA_PANEL_START, v), high = low;
-    transpose_halves(low, high);
-    unroll<kHeight / 2>([&](auto m) ULNA_LAMBDA { sums[2 * m][v] = low, sums[2 * m + 1][v] = high; });
-  });
-  each_run(panel, [&](ptrdiff_t& at, ptrdiff_t end) ULNA_LAMBDA {
-    // The largest tiles have no registers to spare for loading ahead.
-    while (kHeight * (kWidth + 1) <= 26 && at <= end - 2 * kLaneBytes) take(Index<2>{}, at);
-    while (at < end) take(Index<1>{}, at);
-  });
-  over_tile<kHeight / 2, kWidth>([&](auto m, auto v)
-                                     ULNA_LAMBDA { transpose_halves(sums[2 * m][v], sums[2 * m + 1][v]); });
-#elif ULNA_MULTIPLIES_BY_LANE
-  const auto take = [&](auto lanes, ptrdiff_t& at) ULNA_LAMBDA {
-    Sum elements[kHeight];
-    unroll<kHeight>([&](auto m) ULNA_LAMBDA { elements[m] = load_lanes<Sum, Lane, lanes>(inputs[m] + at); });
-    unroll<lanes>([&](auto lane) ULNA_LAMBDA {
-      next_weights(row);
-      over_tile<kHeight, kWidth>([&](auto m, auto v) ULNA_LAMBDA {
-        sums[m][v] = multiply_add_lane<decltype(lane)::value>(sums[m][v], elements[m], row[v]);
-      });
-    });
-    at = opaque(at + lanes * kLaneBytes);
-  };
-  each_run(panel, [&](ptrdiff_t& at, ptrdiff_t end) ULNA_LAMBDA {
-    // An emulated dot product has no registers to spare for loading ahead.
-    constexpr bool kLoadsAhead = !kSame<Sum, Ints> || !kEmulatesDot;
-    while (kLoadsAhead && at <= end - 4 * kLaneBytes) take(Index<4>{}, at);
-    while (at < end) take(Index<1>{}, at);
-  });
-#else
-  each_run(panel, [&](ptrdiff_t& at, ptrdiff_t end) ULNA_LAMBDA {
-    do {
-      next_weights(row);
-      unroll<kHeight>([&](auto m) ULNA_LAMBDA {
-        const Sum input = splat<Sum>(load<Lane>(inputs[m] + at));
-        unroll<kWidth>([&](auto v) ULNA_LAMBDA { sums[m][v] = Arithmetic::accumulate(sums[m][v], input, row[v]); });
-      });
-    } while ((at += kLaneBytes) < end);
-  });
-#endif
-  if constexpr (kFetches) block.ahead = min(ahead, block.end_of_next);
-}
 
 template <class V, int kHeight, int kWidth, class Pixel>
 ULNA_INLINE void add_residual(V (&values)[kHeight][kWidth], ptrdiff_t last, Pixel&& pixel) {
@@ -148,20 +29,10 @@ ULNA_INLINE void tile(const Block& block, const Panel& panel, ptrdiff_t first) {
   const Finish& finish = panel.finish;
   const auto pixel = [&](int operand, int m) ULNA_LAMBDA { return block.pixels[operand][first + m]; };
   const auto header = [&](UlnaPanelRow row, int v)
-                          ULNA_LAMBDA { return header_row<Floats, kWidth>(panel.start, row, v); };
+                          ULNA_LAMBDA { return load_afresh<Floats>(header_place<kWidth>(panel.start, row, v)); };
   Sum sums[kHeight][kWidth];
   multiply<Arithmetic>(sums, block, panel, first);
 
-  if constexpr (kSame<Sum, Ints>) {
-    const auto add_terms = [&](auto weighted) ULNA_LAMBDA {
-      over_tile<kHeight, kWidth>([&](auto m, auto v) ULNA_LAMBDA {
-        Words term = splat<Words>(load<uint32_t>(pixel(kRowTerms, m)));
-        if constexpr (weighted) term *= as<Words>(header(ULNA_PANEL_SUM, v));
-        sums[m][v] = as<Ints>(as<Words>(sums[m][v]) + term);
-      });
-    };
-    if (finish.rarely(Finish::kRowTerms)) finish.any(Finish::kToBytes) ? add_terms(Index<0>{}) : add_terms(Index<1>{});
-  }
   const ptrdiff_t last = panel.channels - (kWidth - 1) * kChannelsOf<Sum>, skip = panel.channel * sizeof(Sum{}[0]);
   const auto output = [&](int m) ULNA_LAMBDA { return pixel(kOutput, m) + skip; };
   const auto store_values = [&](auto& values) ULNA_LAMBDA {
@@ -173,21 +44,34 @@ ULNA_INLINE void tile(const Block& block, const Panel& panel, ptrdiff_t first) {
   if constexpr (kChannelsOf<Sum> != kLanes) {
     store_values(sums);
   } else {
-    if (finish.any(Finish::kToBytes)) {
+    constexpr bool kNibbles = kHasNibbles<Arithmetic>;
+    if (!kNibbles && finish.any(Finish::kToBytes)) {
+      if (kSame<Sum, Ints> && finish.rarely(Finish::kRowTerms)) {
+        over_tile<kHeight, kWidth>([&](auto m, auto v) ULNA_LAMBDA {
+          sums[m][v] = as<Sum>(as<Words>(sums[m][v]) + load<uint32_t>(pixel(kRowTerms, m)));
+        });
+      }
       const auto bytes = [&](int m) ULNA_LAMBDA { return pixel(kOutput, m) + panel.channel; };
       return store_bytes(sums, finish, panel.start, panel.channels, bytes);
     }
-    if (Arithmetic::kDepth == 2 && finish.any(Finish::kToSums)) return store_tile(sums, last, output);
+    if (!kNibbles && Arithmetic::kDepth == 2 && finish.any(Finish::kToSums)) return store_tile(sums, last, output);
     Floats values[kHeight][kWidth];
-    over_tile<kHeight, kWidth>([&](auto m, auto v) ULNA_LAMBDA { values[m][v] = to_floats(sums[m][v]); });
-    if (finish.rarely(Finish::kRowTerms | Finish::kScaled)) {
-      if (finish.any(Finish::kRowTerms)) {
-        over_tile<kHeight, kWidth>([&](auto m, auto v)
-                                       ULNA_LAMBDA { values[m][v] *= load<float>(pixel(kRowTerms, m) + 4); });
+    over_tile<kHeight, kWidth>(
+        [&](auto m, auto v) ULNA_LAMBDA { values[m][v] = kNibbles ? as<Floats>(sums[m][v]) : to_floats(sums[m][v]); });
+    if (kNibbles || finish.rarely(Finish::kRowTerms | Finish::kScaled)) {
+      if (kNibbles || finish.any(Finish::kRowTerms)) {
+        unroll<kHeight>([&](auto m) ULNA_LAMBDA {
+          const Floats term = splat<Floats>(load<float>(pixel(kRowTerms, m)));
+          const Floats scale = splat<Floats>(load<float>(pixel(kRowTerms, m) + 4));
+          unroll<kWidth>([&](auto v) ULNA_LAMBDA {
+            // Inputs that are wider than bytes have no zero point left.
+            if (Arithmetic::kDepth > 2) values[m][v] = multiply_add(term, header(ULNA_PANEL_SUM, v), values[m][v]);
+            values[m][v] *= scale;
+          });
+        });
       }
       over_tile<kHeight, kWidth>([&](auto m, auto v) ULNA_LAMBDA {
-        const Floats shift = load_afresh<Floats>(header_place<kWidth>(panel.start, ULNA_PANEL_EXTRA, v));
-        values[m][v] = multiply_add(values[m][v], header(ULNA_PANEL_SCALE, v), shift);
+        values[m][v] = multiply_add(values[m][v], header(ULNA_PANEL_SCALE, v), header(ULNA_PANEL_EXTRA, v));
       });
     }
     store_values(values);
@@ -214,6 +98,49 @@ void all_pixels(const Block& block, ptrdiff_t pixels) {
   if (tall >= pixels) return;
   if (rest <= kLeast) return tiles<Arithmetic, kLeast, kWidth>(block, tall, pixels);
   tiles<Arithmetic, kShort, kWidth>(block, tall, pixels);
+}
+
+template <class Arithmetic>
+void widened_panel(Block& block, ptrdiff_t vectors, ptrdiff_t pixels);
+
+// Arm's dot products share their pipes with the widening of nibbles, so many pixels are better off with a widened copy.
+constexpr ptrdiff_t kWidenedBytes = ULNA_MULTIPLIES_BY_LANE ? 65 << 10 : 0, kLeastWidenedPixels = 12;
+
+template <class Arithmetic>
+ULNA_INLINE void one_panel(Block& block, ptrdiff_t vectors, ptrdiff_t pixels) {
+  if constexpr (kHasNibbles<Arithmetic> && kWidenedBytes) {
+    const ptrdiff_t size = vectors * (ULNA_PANEL_HEADER_ROWS * kVectorBytes + block.panel.run_bytes * kLanes);
+    if (block.panel.taps == 1 && pixels >= kLeastWidenedPixels && size <= kWidenedBytes) {
+      return widened_panel<Arithmetic>(block, vectors, pixels);
+    }
+  }
+  unroll<4>([&](auto i) ULNA_LAMBDA {
+    if (vectors == i + 1) all_pixels<Arithmetic, i + 1>(block, pixels);
+  });
+}
+
+template <class Arithmetic>
+__attribute__((noinline)) void widened_panel(Block& block, ptrdiff_t vectors, ptrdiff_t pixels) {
+  Ints widened[kWidenedBytes / kVectorBytes];
+  const char* from = block.panel.start;
+  Ints* to = widened;
+  for (; to != widened + ULNA_PANEL_HEADER_ROWS * vectors; to++, from += kVectorBytes) *to = load<Ints>(from);
+  unroll<4>([&](auto i) ULNA_LAMBDA {
+    constexpr int kWidth = i + 1;
+    for (ptrdiff_t at = 0; vectors == kWidth && at < block.panel.run_bytes; at += 8) {
+      over_tile<2, kWidth>([&](auto half, auto v)
+                               ULNA_LAMBDA { *to++ = Arithmetic::template weights<half>(from + v * kVectorBytes); });
+      from += kWidth * kVectorBytes;
+    }
+  });
+  for (ptrdiff_t v = 0; v < vectors; v++) {
+    // The only tap's scales join the panel's.
+    const Floats scales = load_as<float, Half>(from + v * sizeof(Halves));
+    Ints &scale = widened[ULNA_PANEL_SCALE * vectors + v], &sum = widened[ULNA_PANEL_SUM * vectors + v];
+    scale = as<Ints>(as<Floats>(scale) * scales), sum = as<Ints>(scales == 0.0f ? Floats{} : as<Floats>(sum) / scales);
+  }
+  block.panel.start = reinterpret_cast<const char*>(widened);
+  one_panel<typename Arithmetic::Widened>(block, vectors, pixels);
 }
 
 void locate(char** addresses, const Operand& operand, ptrdiff_t columns, ptrdiff_t first, ptrdiff_t count) {
@@ -253,7 +180,7 @@ void convolve_with(const Call& call) {
   panel.next_row =
       p.taps.height > 1 ? p.taps.row_stride - (p.taps.width - 1) * p.taps.column_stride - panel.run_bytes : 0;
 
-  const ptrdiff_t vector_bytes = packed_bytes_per_vector<Arithmetic>(panel.taps * lanes_in_run<Arithmetic>(p.run));
+  const ptrdiff_t vector_bytes = packed_bytes_per_vector<Arithmetic>(lanes_in_run<Arithmetic>(p.run), panel.taps);
   const ptrdiff_t pixels = call.rows * call.columns, end = call.first_channel + call.channels;
   const ptrdiff_t group_vectors = (call.step->channels + kChannels - 1) / kChannels;
   for (ptrdiff_t first = 0; first < pixels; first += kBlockPixels) {
@@ -269,9 +196,7 @@ void convolve_with(const Call& call) {
         const ptrdiff_t vectors = (panel.channels + kChannels - 1) / kChannels;
         panel.start = call.operands[kWeights].data + (group * group_vectors + channel / kChannels) * vector_bytes;
         block.ahead = panel.start + vectors * vector_bytes, block.end_of_next = block.ahead + vectors * vector_bytes;
-        unroll<4>([&](auto i) ULNA_LAMBDA {
-          if (vectors == i + 1) all_pixels<Arithmetic, i + 1>(block, count);
-        });
+        one_panel<Arithmetic>(block, vectors, count);
       }
     }
   }
@@ -280,6 +205,7 @@ void convolve_with(const Call& call) {
 }  // namespace
 
 UlnaStatus convolve(const Call& call) {
+  if (call.as<UlnaConvolve>().nibbles) return convolve_with<NibbleArithmetic<TierBytes>>(call), ULNA_OK;
   with_arithmetic(call.as<UlnaConvolve>().arithmetic,
                   [&](auto tag) { convolve_with<typename decltype(tag)::Type>(call); });
   return ULNA_OK;

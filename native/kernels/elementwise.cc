@@ -64,7 +64,7 @@ __attribute__((noinline)) UlnaStatus over_strips(const Call& call, ptrdiff_t tot
   int widest = 1;
   for (int i = 0; i < operands; i++) widest = max<int>(widest, passes.heading.element_bytes[i]);
   const ptrdiff_t most = kStripBytes >> __builtin_ctz(widest);
-  for (int i = 0; i < operands; i++) lines[i].open(call, i, most);
+  for (int i = 0; i < operands; i++) lines[i].open(call, i, most, block);
   for (ptrdiff_t left = total, count; left; left -= count) {
     count = left;
     for (int i = 0; i < operands; i++) count = min(count, lines[i].reach(most));

@@ -1,4 +1,5 @@
 // Kernels whose addresses come from data: gather, scatter and densify. Each checks every index before it uses it.
+#include "native/isa/conversions.h"
 #include "native/kernels/bytes.h"
 
 namespace ulna::ULNA_TIER {
@@ -119,13 +120,24 @@ UlnaStatus densify(const Call& call) {
 UlnaStatus unpack_int4(const Call& call) {
   constexpr int kPairs = kVectorBytes / 2;
   using Pairs = Vector<uint16_t, kPairs>;
-  const Operand output = call.operands[0], input = call.operands[1];
+  const Operand output = call.operands[0], input = call.operands[1], scales = call.operands[2];
   each_pixel(call, [&](ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
+    float scale = 1;
+    if (scales.data) {
+      scale = scales.type == ULNA_TYPE_FLOAT16 ? from_half(Halves{load<uint16_t>(scales.at(y, x))})[0]
+                                               : load<float>(scales.at(y, x));
+    }
     in_vectors<kVectorBytes>(call.channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
       const auto packed = load_first<Vector<uint8_t, kPairs>>(input.at(y, x) + c / 2, (count + 1) / 2);
       const Pairs wide = __builtin_convertvector(packed, Pairs);
-      const Bytes nibbles = as<Bytes>((wide | wide << 4) & 0x0f0f);
-      store_first(output.at(y, x) + c, (nibbles ^ 8) - 8, count);
+      const Bytes steps = (as<Bytes>((wide | wide << 4) & 0x0f0f) ^ 8) - 8;
+      if (!scales.data) return store_first(output.at(y, x) + c, steps, count);
+      Floats parts[4];
+      bytes_to_floats<int8_t>(reinterpret_cast<const char*>(&steps), 0, parts);
+      unroll<4>([&](auto i) ULNA_LAMBDA {
+        if (i * kLanes < count)
+          store_first(output.at(y, x) + 4 * (c + i * kLanes), parts[i] * scale, 4 * (count - i * kLanes));
+      });
     });
   });
   return ULNA_OK;

@@ -87,12 +87,20 @@ struct Link {
     }
   }
 
+  // With wide vectors a block has too many instructions for the processor to reach the next one's loads early.
+  template <class Stored, bool kWrites>
+  static ULNA_INLINE void fetch_ahead(const char* block) {
+    constexpr int kLine = 64, kAhead = 2048, kLines = kVectorBytes > 16 ? kBlock * sizeof(Stored) / kLine : 0;
+    unroll<kLines>([&](auto line) ULNA_LAMBDA { __builtin_prefetch(block + kAhead + line * kLine, kWrites); });
+  }
+
   // The first link, which sends each block of a strip down the chain.
   template <class Stored>
   static UlnaStatus start(const void* links, const Frame& frame) {
     const Link* const link = static_cast<const Link*>(links);
     for (size_t i = 0, count = frame.count; i < count; i += kBlock) {
       Block x;
+      fetch_ahead<Stored, false>(frame.at(link->first, i));
       read<Stored>(x, frame.at(link->first, i), link->b);
       if (const UlnaStatus status = link[1].take(frame, i, x)) return status;
     }
@@ -102,6 +110,7 @@ struct Link {
   template <class Stored>
   static UlnaStatus end(const Link* link, const Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6,
                         V x7) {
+    fetch_ahead<Stored, true>(frame.at(link->first, i));
     write<Stored>(frame.at(link->first, i), {x0, x1, x2, x3, x4, x5, x6, x7});
     return ULNA_OK;
   }

@@ -95,7 +95,7 @@ UlnaStatus normalize(const Call& call) {
   const Operand output = call.operands[0], input = call.operands[1];
   const char *const gain = call.operands[2].data, *const bias = call.operands[3].data;
   const ptrdiff_t channels = call.channels;
-  const float share = 1.0f / static_cast<float>(channels);
+  const float share = float_of(p.share);
   float means[kPixelsInFlight] = {}, scales[kPixelsInFlight];
   in_passes(
       call,
@@ -111,7 +111,7 @@ UlnaStatus normalize(const Call& call) {
               const Floats deviation = read(input.at(y, x), c, count) - mean;
               return deviation * deviation;
             });
-        scales[i] = 1 / __builtin_sqrtf(squares * share + float_of(p.epsilon));
+        scales[i] = 1 / max(float_of(p.least), __builtin_sqrtf(squares * share + float_of(p.epsilon)));
       },
       [&](int i, ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
         const char* const from = input.at(y, x);

@@ -59,16 +59,32 @@ Vector<T> per_channel(const Operand& operand, ptrdiff_t row, ptrdiff_t channel, 
 
 // Sizes in a panel, for kLanes channels. A vector of halves is packed as two of these.
 struct Format {
-  ptrdiff_t header_bytes, row_bytes, rows_per_tap;
-  bool halves, matrices;
+  ptrdiff_t header_bytes, row_bytes, tap_bytes;
+  bool halves, matrices, nibbles;
 
   Format(const UlnaPack& p, int depth)
-      : halves(p.arithmetic == ULNA_ARITHMETIC_HALF), matrices(p.arithmetic == ULNA_ARITHMETIC_MATRICES) {
+      : halves(p.arithmetic == ULNA_ARITHMETIC_HALF),
+        matrices(p.arithmetic == ULNA_ARITHMETIC_MATRICES),
+        nibbles(p.nibbles) {
     header_bytes = halves ? kVectorBytes / 2 : kVectorBytes;
-    row_bytes = p.arithmetic == ULNA_ARITHMETIC_HALF_WEIGHTS ? kVectorBytes / 2 : header_bytes;
-    rows_per_tap = matrices ? (p.run + 7) / 8 * 2 : (p.run + depth - 1) / depth;
+    row_bytes = nibbles                                        ? kLanes * depth
+                : p.arithmetic == ULNA_ARITHMETIC_HALF_WEIGHTS ? kVectorBytes / 2
+                                                               : header_bytes;
+    const ptrdiff_t rows_per_tap =
+        pairs_rows() ? (p.run + 2 * depth - 1) / (2 * depth) * 2 : (p.run + depth - 1) / depth;
+    tap_bytes = nibbles ? rows_per_tap / 2 * row_bytes + sizeof(Halves) : rows_per_tap * row_bytes;
   }
+
+  bool pairs_rows() const { return matrices || nibbles; }
 };
+
+template <int kDepth, class Sum>
+ULNA_INLINE auto low_bytes(Sum lanes) {
+  using Row = Vector<uint8_t, kLanes * kDepth>;
+  if constexpr (kDepth == 1) return __builtin_convertvector(__builtin_convertvector(lanes, Ints), Row);
+  if constexpr (kDepth == 2) return __builtin_convertvector(as<Shorts>(lanes), Row);
+  if constexpr (kDepth == 4) return as<Row>(lanes);
+}
 
 template <class V>
 ULNA_INLINE void store_in(ptrdiff_t bytes, char* to, V lanes) {
@@ -102,17 +118,27 @@ void pack_vector(const Call& call, const Format format, ptrdiff_t row, ptrdiff_t
   const Source<Arithmetic, Stored> source = {static_cast<int32_t>(p.weight_zero)};
   const Floats scales = per_channel<float>(call.operands[3], row, channel, channels, 1) * float_of(p.multiplier);
   const Floats factor = p.prescaled ? scales : splat<Floats>(1);
-  char* const first_row = panel + width * ULNA_PANEL_HEADER_ROWS * format.header_bytes + place * format.row_bytes;
   const ptrdiff_t row_stride = width * format.row_bytes;
-  char* to = first_row;
-  Sum total = {};
+  char* to = panel + width * ULNA_PANEL_HEADER_ROWS * format.header_bytes + place * format.row_bytes;
+  constexpr bool kMayPair = kSame<Stored, int8_t> || kDepth == 4;
+  Sum total = {}, held = {};
+  Floats scaled_total = {};
+  bool holds = false;
+  const auto put = [&](auto lanes) ULNA_LAMBDA { store_in(format.row_bytes, to, lanes), to += row_stride; };
   const auto emit = [&](Sum lanes) ULNA_LAMBDA {
     if constexpr (kDepth == 1) lanes *= factor;
     if constexpr (kDepth == 4) lanes = as<Sum>(in_dot_order(as<Words>(lanes)));
     if constexpr (kDepth > 1)
       total = Arithmetic::accumulate(total, splat<Sum>(kDepth == 4 ? 0x01010101 : 0x10001), lanes);
-    store_in(format.row_bytes, to, lanes);
-    to += row_stride;
+    if (!kMayPair || !format.pairs_rows()) return put(lanes);
+    if ((holds = !holds)) return void(held = lanes);
+    if (kVectorBytes == 16 && kDepth == 4 && format.matrices) {
+      // A channel's eight bytes lie together: the first two channels' in one row, and the last two's in the next.
+      const Sum first = held;
+      held = zip<0>(first, lanes, Count<kLanes>{}), lanes = zip<1>(first, lanes, Count<kLanes>{});
+    }
+    if (format.nibbles) return put((low_bytes<kDepth>(held) & 15) | low_bytes<kDepth>(lanes) << 4);
+    put(held), put(lanes);
   };
   for (ptrdiff_t tap = 0; tap < p.taps; tap++) {
     const char* const from = weights.at(row, 0) + channel * weights.channel + tap * p.tap_stride;
@@ -133,13 +159,16 @@ void pack_vector(const Call& call, const Format format, ptrdiff_t row, ptrdiff_t
         });
       });
     }
-    if (kDepth == 4 && (p.run + 3) / 4 < format.rows_per_tap) emit(Sum{});
-  }
-  // A channel's eight bytes lie together: the first two channels' in one row, and the last two's in the next.
-  for (char* pair = first_row; kDepth == 4 && format.matrices && pair != to; pair += 2 * row_stride) {
-    const Words first = load<Words>(pair), second = load<Words>(pair + row_stride);
-    store(pair, zip<0>(first, second, Count<kLanes>{})),
-        store(pair + row_stride, zip<1>(first, second, Count<kLanes>{}));
+    if (holds) emit(Sum{});
+    if (kMayPair && format.nibbles) {
+      const Operand& given = call.operands[5];
+      Halves tap_scales = splat<Halves>(0x3c00);
+      for (ptrdiff_t i = 0; given.data && i < channels; i++) {
+        tap_scales[i] = load<uint16_t>(given.at(row, 0) + (channel + i) * given.channel + tap * sizeof(Half));
+      }
+      store(to + place * (sizeof(Halves) - format.row_bytes), tap_scales), to += width * sizeof(Halves);
+      scaled_total += to_floats(total) * from_half(tap_scales), total = Sum{};
+    }
   }
 
   const auto set = [&](UlnaPanelRow header, auto lanes) {
@@ -155,9 +184,9 @@ void pack_vector(const Call& call, const Format format, ptrdiff_t row, ptrdiff_t
     Words start = bias - sum * static_cast<uint32_t>(p.input_zero);
     if (p.offset_sums) offset(start, scales, extra);
     set(ULNA_PANEL_START, start);
-    set(ULNA_PANEL_SUM, sum);
+    set(ULNA_PANEL_SUM, format.nibbles ? scaled_total * float{kNibbleFactor} : to_floats(as<Ints>(sum)));
   }
-  set(ULNA_PANEL_SCALE, p.prescaled ? splat<Floats>(1) : scales);
+  set(ULNA_PANEL_SCALE, p.prescaled ? splat<Floats>(1) : format.nibbles ? scales / float{kNibbleFactor} : scales);
   set(ULNA_PANEL_EXTRA, extra);
 }
 
@@ -165,8 +194,7 @@ template <class Arithmetic, class Stored>
 void pack_panels(const Call& call) {
   const UlnaPack& p = call.as<UlnaPack>();
   const Format format(p, Arithmetic::kDepth);
-  const ptrdiff_t vector_bytes =
-      ULNA_PANEL_HEADER_ROWS * format.header_bytes + p.taps * format.rows_per_tap * format.row_bytes;
+  const ptrdiff_t vector_bytes = ULNA_PANEL_HEADER_ROWS * format.header_bytes + p.taps * format.tap_bytes;
   const ptrdiff_t parts = format.halves ? 2 : 1, panel_vectors = p.panel_vectors * parts;
   const ptrdiff_t vectors = (call.channels + parts * kLanes - 1) / (parts * kLanes) * parts;
   for (ptrdiff_t row = 0; row < call.rows; row++) {

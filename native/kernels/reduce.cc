@@ -8,10 +8,20 @@ namespace {
 [[maybe_unused]] constexpr int16_t widened(int8_t x) { return x; }
 [[maybe_unused]] constexpr uint16_t widened(uint8_t x) { return x; }
 
+struct Taps {
+  int64_t first, count;
+};
+
+ULNA_INLINE Taps taps_inside(const UlnaPoolAxis& axis, int64_t taps, int64_t pixel) {
+  const int64_t start = pixel * axis.step - axis.margin, first = max<int64_t>(0, -start);
+  return {first, min(taps, axis.size - start) - first};
+}
+
 // How elements of one type are read and combined. Bytes are summed as int32, and compared as they are.
 template <class Stored, class Result, auto kCombine>
 struct Reduction {
   static constexpr int kWidth = kVectorBytes / sizeof(Result);
+  static constexpr bool kSums = kSame<const decltype(kCombine), decltype(kAdd)>;
   using V = Vector<Result, kWidth>;
 
   static ULNA_INLINE V read(const char* from, ptrdiff_t count) {
@@ -22,45 +32,50 @@ struct Reduction {
     }
   }
 
-  template <int kVectors>
-  static ULNA_INLINE void pool_vectors(char* to, const char* from, const UlnaTaps& taps, Result neutral,
-                                       ptrdiff_t count) {
-    V totals[kVectors];
-    unroll<kVectors>([&](auto v) ULNA_LAMBDA { totals[v] = splat<V>(neutral); });
-    each_tap(taps, [&](ptrdiff_t tap) ULNA_LAMBDA {
-      unroll<kVectors>([&](auto v) ULNA_LAMBDA {
-        totals[v] = kCombine(totals[v], read(from + tap + v * kWidth * sizeof(Stored), count));
+  // Vectors of channels from `first` on. The last steps back to be whole, unless it is the only one.
+  template <int kVectors, bool kWhole = true>
+  static ULNA_INLINE void pool_vectors(const Call& call, const UlnaPool& p, ptrdiff_t y, Result neutral,
+                                       ptrdiff_t first) {
+    const Operand output = call.operands[0], input = call.operands[1];
+    const ptrdiff_t count = kWhole ? kWidth : call.channels;
+    const ptrdiff_t last = kWhole ? min<ptrdiff_t>((kVectors - 1) * kWidth, call.channels - kWidth - first) : 0;
+    const auto channel = [&](int v) ULNA_LAMBDA { return first + (v + 1 < kVectors ? v * kWidth : last); };
+    const Taps down = taps_inside(p.down, p.taps.height, call.first_row + y);
+    for (ptrdiff_t x = 0, columns = call.columns; x < columns; x++) {
+      const Taps across = taps_inside(p.across, p.taps.width, x);
+      const char* const from = input.at(y, x) + down.first * p.taps.row_stride + across.first * p.taps.column_stride;
+      V totals[kVectors];
+      unroll<kVectors>([&](auto v) ULNA_LAMBDA { totals[v] = splat<V>(neutral); });
+      each_tap({down.count, across.count, p.taps.row_stride, p.taps.column_stride}, [&](ptrdiff_t tap) ULNA_LAMBDA {
+        unroll<kVectors>([&](auto v) ULNA_LAMBDA {
+          totals[v] = kCombine(totals[v], read(from + tap + channel(v) * sizeof(Stored), count));
+        });
       });
-    });
-    unroll<kVectors>([&](auto v) ULNA_LAMBDA { store_first(to + v * sizeof(V), totals[v], count * sizeof(Result)); });
+      if constexpr (kSame<Result, float> && kSums) {
+        if (p.mean) {
+          const float share = 1 / static_cast<float>(down.count * across.count);
+          unroll<kVectors>([&](auto v) ULNA_LAMBDA { totals[v] *= share; });
+        }
+      }
+      unroll<kVectors>([&](auto v) ULNA_LAMBDA {
+        store_first(output.at(y, x) + channel(v) * sizeof(Result), totals[v], count * sizeof(Result));
+      });
+    }
   }
 
   static void over_taps(const Call& call, Result neutral) {
-    const UlnaTaps taps = call.as<UlnaPool>().taps;
-    const Operand output = call.operands[0], input = call.operands[1];
-    const ptrdiff_t channels = call.channels;
-    each_pixel(call, [&](ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
-      ptrdiff_t c = 0;
-      while (c < channels) {
-        const auto take = [&](auto vectors, ptrdiff_t count) ULNA_LAMBDA {
-          pool_vectors<vectors>(output.at(y, x) + c * sizeof(Result), input.at(y, x) + c * sizeof(Stored), taps,
-                                neutral, count);
-          c += vectors * kWidth;
-        };
-        if (channels - c >= 4 * kWidth) {
-          take(Index<4>{}, kWidth);
-        } else if (channels - c >= 2 * kWidth) {
-          take(Index<2>{}, kWidth);
-        } else if (channels - c >= kWidth) {
-          take(Index<1>{}, kWidth);
-        } else if (c > 0) {
-          // The last vector steps back to be whole.
-          c = channels - kWidth;
-        } else {
-          take(Index<1>{}, channels);
-        }
+    const UlnaPool p = call.as<UlnaPool>();
+    for (ptrdiff_t y = 0; y < call.rows; y++) {
+      if (call.channels < kWidth) {
+        pool_vectors<1, false>(call, p, y, neutral, 0);
+        continue;
       }
-    });
+      for (ptrdiff_t c = 0, left; (left = call.channels - c) > 0;) {
+        const auto take = [&](auto vectors)
+                              ULNA_LAMBDA { pool_vectors<vectors>(call, p, y, neutral, c), c += vectors * kWidth; };
+        left > 3 * kWidth ? take(Index<4>{}) : left > kWidth ? take(Index<2>{}) : take(Index<1>{});
+      }
+    }
   }
 
   // The four bytes of each lane, added up.
@@ -76,7 +91,7 @@ struct Reduction {
     V totals[4] = {nothing, nothing, nothing, nothing};
     ptrdiff_t done = 0;
     for (; done + 4 * kWidth <= length; done += 4 * kWidth) {
-      if constexpr (sizeof(Stored) == 1 && kSame<const decltype(kCombine), decltype(kAdd)>) {
+      if constexpr (sizeof(Stored) == 1 && kSums) {
         totals[0] += sums_of_four(from + done);
         continue;
       }

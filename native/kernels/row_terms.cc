@@ -71,7 +71,7 @@ UlnaStatus quantize_rows(const Call& call) {
   const auto convert = [&](int i, ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
     const RowQuantization q = chosen[i];
     const int32_t shift = output.type == ULNA_TYPE_INT8 ? 0 : output.type == ULNA_TYPE_UINT8 ? 128 : -q.zero;
-    store(terms.at(y, x), -(q.zero + shift));
+    store(terms.at(y, x), static_cast<float>(-(q.zero + shift)));
     store(terms.at(y, x) + 4, q.scale);
     const char* const from = input.at(y, x);
     char* const to = output.at(y, x);
@@ -79,17 +79,17 @@ UlnaStatus quantize_rows(const Call& call) {
     const auto steps = [&](ptrdiff_t k, ptrdiff_t count) ULNA_LAMBDA {
       const Floats exact =
           load_as<float, float>(from + 4 * k, max<ptrdiff_t>(count, 0)) * q.inverse + static_cast<float>(q.zero);
-      return round_to_int(as<Floats>(as<Words>(exact) | 1u));
+      return as<Floats>(as<Words>(exact) | 1u);
     };
     if (kTypeBytes[output.type] == 1) {
       const Bytes flip = splat<Bytes>(shift);
       return in_vectors<kVectorBytes>(channels, [&](ptrdiff_t k, ptrdiff_t count) ULNA_LAMBDA {
         const auto part = [&](int n) ULNA_LAMBDA { return steps(k + n * kLanes, count - n * kLanes); };
-        store_first(to + k, narrow(Tag<int8_t>{}, part(0), part(1), part(2), part(3)) ^ flip, count);
+        store_first(to + k, narrow_small(part(0), part(1), part(2), part(3)) ^ flip, count);
       });
     }
     in_vectors(channels, [&](ptrdiff_t k, ptrdiff_t count) ULNA_LAMBDA {
-      const Ints whole = clamp(steps(k, count), splat<Ints>(-128), splat<Ints>(127)) + shift;
+      const Ints whole = clamp(round_to_int(steps(k, count)), splat<Ints>(-128), splat<Ints>(127)) + shift;
       if (output.type == ULNA_TYPE_FLOAT32) return store_first(to + 4 * k, to_floats(whole), 4 * count);
       store_first(to + 2 * k, __builtin_convertvector(whole, Vector<int16_t>), 2 * count);
     });

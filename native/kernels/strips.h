@@ -17,7 +17,7 @@ struct Strip {
 class Line {
  public:
   // `most` is the length of the longest strip that may pass through the buffer.
-  ULNA_INLINE void open(const Call& call, int position, ptrdiff_t most) {
+  ULNA_INLINE void open(const Call& call, int position, ptrdiff_t most, ptrdiff_t block) {
     const Operand& operand = call.operands[position];
     ptrdiff_t rows = call.rows;
     run_ = operand.data, done_ = x_ = period_ = 0, size_ = kTypeBytes[operand.type];
@@ -32,21 +32,27 @@ class Line {
     }
     wrap_ = operand.row - column_ * columns_;
     const bool is_short = length_ * size_ < kLongRunBytes && columns_ * rows > 1;
-    in_place_ = !is_short && (stride_ == size_ || (position && stride_ == 0));
+    is_fixed_ = false, in_place_ = !is_short && (stride_ == size_ || (position && stride_ == 0));
     if (position && is_short && column_ == 0 && rows == 1) {
       // The same few elements over and over are laid out once.
-      move<false>(min(length_ * columns_, most + length_));
+      // A block is a power of two.
+      is_fixed_ = length_ <= block && !(length_ & (length_ - 1));
+      move<false>(min(length_ * columns_, is_fixed_ ? block : most + length_));
       period_ = length_, done_ = 0;
     }
   }
 
   // How long the next strip had better be at most.
-  ULNA_INLINE ptrdiff_t reach(ptrdiff_t most) const { return in_place_ ? length_ - done_ : most; }
+  ULNA_INLINE ptrdiff_t reach(ptrdiff_t most) const {
+    return is_fixed_ ? PTRDIFF_MAX : in_place_ ? length_ - done_ : most;
+  }
 
   // `count` is a whole number of blocks, or less than one.
   ULNA_INLINE Strip read(ptrdiff_t count, ptrdiff_t block) {
     Strip strip = {buffer_, size_};
-    if (period_) {
+    if (is_fixed_) {
+      strip.advance = 0;
+    } else if (period_) {
       strip.start += done_ * size_;
       done_ = static_cast<uint32_t>(done_ + count) % static_cast<uint32_t>(period_);
     } else if (!take_in_place(strip, count, block)) {
@@ -131,6 +137,7 @@ class Line {
   char* run_;
   ptrdiff_t length_, stride_, done_, columns_, column_, wrap_, x_, size_, period_;
   bool in_place_;
+  bool is_fixed_;  // Every block is the same.
   alignas(64) char buffer_[kStripBytes + kLongRunBytes + kVectorBytes];
 };
 

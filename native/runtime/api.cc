@@ -44,6 +44,10 @@ bool reserve_scratch(UlnaRuntime& runtime, size_t per_thread, int threads) {
   return true;
 }
 
+bool computes(const UlnaStep& step) {
+  return step.kernel != ULNA_KERNEL_COPY && step.kernel != ULNA_KERNEL_GATHER && step.kernel != ULNA_KERNEL_LOOKUP;
+}
+
 UlnaStatus load(UlnaProgram& program, const void* bytes, size_t size, UlnaConstantSource source, void* model) {
   UlnaRuntime& runtime = *program.runtime;
   const UlnaHeader& header = program.code.header;
@@ -55,6 +59,7 @@ UlnaStatus load(UlnaProgram& program, const void* bytes, size_t size, UlnaConsta
   if (const UlnaStatus status = bind_buffers(program, source, model)) return status;
   for (int64_t i = header.load_stages; i < header.stages; i++)
     program.uses_threads |= program.code.stages[i].stage->grain > 0;
+  for (int64_t i = header.load_stages; i < header.steps; i++) program.computes |= computes(*program.code.steps[i].step);
   if (program.uses_threads) runtime.workers.resize(runtime.threads - 1, runtime.cores);
   runtime.epoch++;
   if (!runtime.arena.reserve(header.arena_bytes) ||
@@ -156,7 +161,7 @@ UlnaStatus ulna_program_run(UlnaProgram* program, const UlnaBytes* tensors, size
     if (const UlnaStatus status = bind_tensors(*program, tensors, count)) return status;
   }
   const int threads = program->uses_threads && !program->profile ? rouse_workers(*program->runtime) : 1;
-  const FloatMode mode;
+  const FloatMode mode(program->computes);
   for (const Entry* entry = program->entries.data(); entry != program->end_of_entries; entry++) {
     const UlnaStatus status = entry->stage ? run_stage(*program, *entry->stage, threads) : entry->kernel(entry->call);
     if (status) [[unlikely]]

@@ -64,7 +64,21 @@ void pool(Bounds& b) {
   const auto* p = b.parameters<UlnaPool>(2);
   if (!p || !b.between(p->reduction, 0, ULNA_REDUCE_MAX)) return;
   b.touch(0, result_of(b, p->reduction), b.dense(0));
-  b.touch(1, kAnyType, b.dense(1).over(p->taps));
+  Reach inside = b.dense(1);
+  const auto spread = [&](const UlnaPoolAxis& axis, int64_t pixels, int64_t pixel_stride, int64_t tap_stride) {
+    if (!b.between(axis.step, 0, INT32_MAX) || !b.between(axis.margin, 0, INT32_MAX)) return;
+    const Reach before = Reach{}.times(axis.margin + 1, tap_stride);
+    inside = inside.times(axis.size, tap_stride);
+    if (!b.require(before.valid)) return;
+    inside.low += before.low + before.high, inside.high += before.low + before.high;
+    int64_t moved;
+    if (axis.step)
+      return void(b.require(!__builtin_mul_overflow(axis.step, tap_stride, &moved) && moved == pixel_stride));
+    inside = inside.times(pixels, pixel_stride);
+  };
+  spread(p->down, b.step.rows, b.stride(1, ULNA_ROW_AXIS), p->taps.row_stride);
+  spread(p->across, b.step.columns, b.stride(1, ULNA_COLUMN_AXIS), p->taps.column_stride);
+  b.touch(1, kAnyType, b.dense(1).over(p->taps), &inside);
 }
 
 void reduce(Bounds& b) {

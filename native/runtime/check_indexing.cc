@@ -49,9 +49,10 @@ void densify(Bounds& b) {
 }
 
 void unpack_int4(Bounds& b) {
-  if (!b.takes(2, 0)) return;
-  b.touch(0, kByte, b.dense(0));
-  b.touch(1, kByte, Reach::bytes((b.step.channels + 1) / 2));
+  if (!b.takes(3, 0)) return;
+  b.touch(0, b.present(2) ? kFloat : kByte, b.dense(0));
+  b.touch(1, kByte, b.dense(1, (b.step.channels + 1) / 2));
+  if (b.present(2)) b.touch(2, kFloat | kHalf, Reach::bytes(b.element(2)));
 }
 
 void arg_extreme(Bounds& b) {

@@ -8,6 +8,7 @@ namespace {
 struct Format {
   int64_t depth, channels, row_bytes;
   unsigned inputs, outputs;
+  int64_t tap_bytes = 0;  // After each tap's rows.
 };
 
 // The depth is zero for an arithmetic that the tier lacks.
@@ -30,11 +31,21 @@ Format format_of(const Tier& tier, int64_t arithmetic) {
   }
 }
 
+// Only the tier's own way to multiply bytes has nibbles. A row here is a pair of them.
+Format format_of(const Tier& tier, int64_t arithmetic, bool nibbles) {
+  const Format format = format_of(tier, arithmetic);
+  if (!nibbles) return format;
+  const int64_t own = tier.has[ULNA_ARITHMETIC_BYTES] ? 4 : tier.has[ULNA_ARITHMETIC_PAIRS] ? 2 : 1;
+  if (arithmetic == ULNA_ARITHMETIC_HALF_WEIGHTS || (format.depth != own && format.depth != 8)) return {};
+  return {2 * own, tier.lanes, own * tier.lanes, format.inputs, kFloat, 2 * tier.lanes};
+}
+
 Reach repeated(Reach unit, int64_t count) { return unit.times(count, unit.high); }
 
 Reach packed(const Bounds& b, const Format& format, int64_t height, int64_t width, int64_t run) {
   if (!format.depth || run < 1 || run > INT32_MAX) return {0, 0, false};
-  const Reach one_run = repeated(Reach::bytes(format.row_bytes), (run + format.depth - 1) / format.depth);
+  Reach one_run = repeated(Reach::bytes(format.row_bytes), (run + format.depth - 1) / format.depth);
+  one_run.high += format.tap_bytes;
   Reach vector = repeated(repeated(one_run, width), height);
   vector.high += ULNA_PANEL_HEADER_ROWS * 4 * b.tier.lanes;
   return repeated(vector, (b.step.channels + format.channels - 1) / format.channels);
@@ -63,7 +74,7 @@ const UlnaWinograd* winograd(Bounds& b, int operands, int points, unsigned types
 void convolve(Bounds& b) {
   const auto* p = b.parameters<UlnaConvolve>(5);
   if (!p || !b.between(p->panel_vectors, 1, 4) || !b.between(p->run, 1, INT32_MAX)) return;
-  const Format format = format_of(b.tier, p->arithmetic);
+  const Format format = format_of(b.tier, p->arithmetic, p->nibbles);
   const int64_t depth = format.depth, panel = p->panel_vectors * format.channels;
   if (!b.require(depth) || !b.between(p->group_channels, 0, INT32_MAX)) return;
   b.require(!b.splits_channels() || (b.step.begin == 0 && b.step.end == panel && b.step.advance == panel));
@@ -73,7 +84,7 @@ void convolve(Bounds& b) {
   b.touch(1, format.inputs, window.times(p->groups, p->group_input_stride));
   b.touch_fixed(2, kAnyType, repeated(packed(b, format, p->taps.height, p->taps.width, p->run), p->groups));
   if (b.present(3)) b.touch(3, format.outputs & (kFloat | kHalf), outputs(3));
-  if (b.present(4)) b.touch(4, kInt32, Reach::bytes(8));
+  if (b.present(4) || p->nibbles) b.touch(4, kInt32, Reach::bytes(8));
 }
 
 void depthwise(Bounds& b) {
@@ -97,10 +108,12 @@ void depthwise(Bounds& b) {
 }
 
 void pack(Bounds& b) {
-  const auto* p = b.parameters<UlnaPack>(5);
+  const auto* p = b.parameters<UlnaPack>(6);
   if (!p || !b.between(p->panel_vectors, 1, 4) || !b.between(p->weight_zero, -255, 255)) return;
   b.require(b.stride(1, ULNA_CHANNEL_AXIS) == b.element(1) || p->element_stride == b.element(1));
-  const Format format = format_of(b.tier, p->arithmetic);
+  const Format format = format_of(b.tier, p->arithmetic, p->nibbles);
+  b.require(!p->nibbles || (b.type(1) == ULNA_TYPE_INT8 && !p->prescaled));
+  if (b.present(5)) b.touch_rows(5, kHalf, b.channels(5).times(p->taps, 2));
   b.touch_rows(0, kAnyType, packed(b, format, 1, p->taps, p->run));
   b.touch_rows(1, kByte | (format.depth == 1 ? kFloat | kHalf : format.inputs),
                b.channels(1).times(p->run, p->element_stride).times(p->taps, p->tap_stride));

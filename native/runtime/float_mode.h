@@ -34,7 +34,8 @@ inline void set_mode(uint64_t) {}
 // Sets our mode, and puts the host's back.
 class FloatMode {
  public:
-  FloatMode() : saved_(get_mode()) {
+  // Even reading the mode takes a while.
+  explicit FloatMode(bool matters = true) : saved_(matters ? get_mode() : kOurMode) {
     if (differs()) set_mode(kOurMode);
   }
   ~FloatMode() {

@@ -93,6 +93,6 @@ struct UlnaProgram {
   ulna::Array<UlnaBytes> bound_tensors;
   const ulna::Entry* end_of_entries;
   uint64_t bound_epoch;
-  bool uses_threads;
+  bool uses_threads, computes;
   uint64_t* profile;
 };

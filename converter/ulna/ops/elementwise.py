@@ -33,7 +33,7 @@ def _comparison(name: str, words: str) -> Operator:
 
 
 _POWER_OF_TWO_SCALES = Option("pot_scale_int16", False)
-_ORDERED = "f32 q8 qu8 i32 i64"
+_ORDERED = "f32 q8 qu8 q16 i32 i64 i16"
 _CASTABLE = "f32|f16|i32|i64|i16|i8|u8|bool|q8|qu8|q16"
 _SELECT_INPUTS = "condition:0-6 if_true:0-6 if_false:0-6"
 
@@ -51,8 +51,8 @@ OPERATORS = (
     _binary("LOGICAL_AND", "bool"),
     _binary("LOGICAL_OR", "bool"),
     Operator("PRELU", "input:0-6 alpha:0-6", each("T T > T", f"f32 {QUANTIZED}"), _broadcast_shape),
-    _comparison("EQUAL", f"{_ORDERED} bool"),
-    _comparison("NOT_EQUAL", f"{_ORDERED} bool"),
+    _comparison("EQUAL", "f32 q8 qu8 i32 i64 i16 bool"),
+    _comparison("NOT_EQUAL", "f32 q8 qu8 i32 i64 bool"),
     _comparison("LESS", _ORDERED),
     _comparison("LESS_EQUAL", _ORDERED),
     _comparison("GREATER", _ORDERED),

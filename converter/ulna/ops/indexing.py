@@ -60,7 +60,7 @@ OPERATORS = (
     Operator(
         "GATHER",
         "input:1-8 indices",
-        each("T i32|i64 > T", ANY),
+        (*each("T i32|i64 > T", ANY), *each("T i16 > T", ANY)),
         _gather_shape,
         "Gather",
         (AXIS, Option("batch_dims", 0)),
@@ -69,7 +69,7 @@ OPERATORS = (
     Operator(
         "GATHER_ND",
         "input:1-8 indices:1-8",
-        each("T i32|i64 > T", ANY),
+        (*each("T i32|i64 > T", ANY), *each("T i16 > T", ANY)),
         lambda layer: _indexed_shape(layer.input(0).shape, layer.input(1).shape),
         keeps=0,
     ),

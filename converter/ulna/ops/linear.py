@@ -108,6 +108,8 @@ def weights_along(axis: int) -> Check:
             fits = blocks.size > 0 and weights.rank == 2 and weights.shape[1] % blocks.size == 0
             if not (fits and blocks.scales.is_constant and blocks.scales.size * blocks.size == weights.size):
                 return "its weights' blocks do not fit their scales"
+            if blocks.size % 2:
+                return "its weights' blocks do not fill whole bytes"
             return None if blocks.scales.dtype is DType.FLOAT16 else "its block scales are not float16"
         if quantization is None or not quantization.per_channel:
             return None

@@ -26,8 +26,6 @@ from ulna.backends.native.view import BYTES, ELEMENT_BYTES, FLOATS, INTEGER_RANG
 from ulna.ir import Array, DType, Layer, Shape
 
 Margins = Sequence[tuple[int, int]]
-# A chain that costs more is replaced by a table, even where a table is read byte by byte.
-_CHEAP_CHAIN = 8
 # Constants of up to this many elements are worth keeping a second time, in the type that a chain computes in.
 _SMALL_CONSTANT = 4096
 # A step of up to this many bytes stays in the first-level cache, and is quickest as one long row.
@@ -206,7 +204,7 @@ class Builder:
             in_halves = self.target.in_halves and all(view.dtype is DType.FLOAT16 for view in (to, *moving))
             expression = self._with_constants_folded(expression, self._repeated_shape(expression, to), in_halves)
         chain, leaves = Chain(expression, to.dtype, self.target.in_halves), expression.leaves
-        by_table = self.target.has_table or chain.cycles > _CHEAP_CHAIN
+        by_table = chain.cycles > self.target.table_cycles
         if (
             len(leaves) == 1
             and leaves[0].dtype in BYTES
@@ -218,9 +216,7 @@ class Builder:
             table = self.allocate((256,), to.storage, constant=True)
             with self._outside_loop():
                 self.store(_rounded_as_tflite(expression.with_views({leaves[0]: keys}), to.storage), table)
-            return self._map(
-                "LOOKUP", [to, leaves[0].broadcast(to.shape)], (), 0.5 if self.target.has_table else 8, table
-            )
+            return self._map("LOOKUP", [to, leaves[0].broadcast(to.shape)], (), self.target.table_cycles, table)
         return self._map("ELEMENTWISE", [to, *[leaf.broadcast(to.shape) for leaf in leaves]], chain.words, chain.cycles)
 
     def evaluate(self, expression: Expression, storage: Storage | None = None, shape: Shape | None = None) -> View:

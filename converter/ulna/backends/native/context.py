@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
-
-import numpy as np
 
 from ulna._ffi import lib
 from ulna.backends.native import expression
@@ -22,13 +19,6 @@ from ulna.ir import DType, Graph, Layer, Tensor
 _MOST_LEAVES, _MOST_NODES = 3, 40
 
 
-class Padding(NamedTuple):
-    """Margins around a tensor. Their value is the lowest that the type has, or else the one that stands for zero."""
-
-    margins: tuple[tuple[int, int], ...]
-    lowest: bool = False
-
-
 class Context(Builder):
     """A tensor's value is a view, or an expression for its real values that has yet to be quantized and stored."""
 
@@ -39,7 +29,7 @@ class Context(Builder):
         self._values: dict[Tensor, View | Expression] = {}
         self._places: dict[Tensor, Callable[[], View | None]] = {}
         self._destinations: dict[Tensor, View] = {}
-        self._paddings: dict[Tensor, Padding] = {}
+        self._paddings: dict[Tensor, Margins] = {}
         self._padded: dict[Tensor, View] = {}
         self._storages = dict.fromkeys(tensors_in_halves(graph) if target.in_halves else (), HALVES)
         self._converted: dict[tuple[Tensor, Storage], View] = {}
@@ -73,16 +63,12 @@ class Context(Builder):
         if tensor.producer is not None and tensor not in self._paddings and tensor not in self._destinations:
             self._places.setdefault(tensor, place)
 
-    def wish_padding(self, tensor: Tensor, padding: Padding) -> None:
+    def wish_padding(self, tensor: Tensor, margins: Margins) -> None:
         if tensor.producer is None or tensor in self._places or tensor in self._destinations:
             return
-        if any(map(any, padding.margins)):
-            earlier = self._paddings.setdefault(tensor, padding)
-            if earlier.lowest == padding.lowest:
-                pairs = zip(earlier.margins, padding.margins, strict=True)
-                self._paddings[tensor] = Padding(
-                    tuple((max(a[0], b[0]), max(a[1], b[1])) for a, b in pairs), padding.lowest
-                )
+        if any(map(any, margins)):
+            pairs = zip(self._paddings.get(tensor, margins), margins, strict=True)
+            self._paddings[tensor] = tuple((max(a[0], b[0]), max(a[1], b[1])) for a, b in pairs)
 
     def is_placed(self, tensor: Tensor) -> bool:
         return tensor in self._places or tensor in self._destinations or tensor in self._paddings
@@ -253,33 +239,28 @@ class Context(Builder):
             return self.store(value.affine(1 / scale, zero), to)
         return self.store(whole_steps(value, own).affine(1, zero), to)
 
-    def padded(self, tensor: Tensor, padding: Padding, storage: Storage) -> View:
+    def padded(self, tensor: Tensor, margins: Margins, storage: Storage) -> View:
         """A tensor within margins, with dense channels."""
-        if not any(map(any, padding.margins)):
+        if not any(map(any, margins)):
             return self.dense(tensor, storage)
         granted = self._paddings.get(tensor)
-        if granted is None or granted.lowest != padding.lowest or storage != self.storage(tensor):
-            whole, inside = self.allocate_padded(tensor.shape, padding, storage)
+        if granted is None or storage != self.storage(tensor):
+            whole, inside = self.allocate_padded(tensor.shape, margins, storage)
             self.write(tensor, inside)
             return whole
         inside = self.destination(tensor)
         self.write(tensor, inside)
         self._values[tensor] = inside
         view = self._padded[tensor]
-        for axis, (size, have, need) in enumerate(zip(tensor.shape, granted.margins, padding.margins, strict=True)):
+        for axis, (size, have, need) in enumerate(zip(tensor.shape, granted, margins, strict=True)):
             view = view.part(axis, have[0] - need[0], size + sum(need))
         return view
 
-    def allocate_padded(self, shape: tuple[int, ...], padding: Padding, storage: Storage) -> tuple[View, View]:
-        """Memory whose margins are set, and its inside."""
-        whole = self.allocate(
-            tuple(size + sum(pair) for size, pair in zip(shape, padding.margins, strict=True)), storage
-        )
-        lowest = INTEGER_RANGES.get(
-            storage.dtype, (float(np.finfo(np.float16 if storage == HALVES else np.float32).min),)
-        )[0]
-        self.fill_margins(whole, padding.margins, lowest if padding.lowest else storage.zero)
-        return whole, inside_margins(whole, padding.margins)
+    def allocate_padded(self, shape: tuple[int, ...], margins: Margins, storage: Storage) -> tuple[View, View]:
+        """Memory whose margins stand for zero, and its inside."""
+        whole = self.allocate(tuple(size + sum(pair) for size, pair in zip(shape, margins, strict=True)), storage)
+        self.fill_margins(whole, margins, storage.zero)
+        return whole, inside_margins(whole, margins)
 
 
 def inside_margins(view: View, margins: Margins) -> View:

@@ -24,8 +24,9 @@ def expanded(context: Context, tensor: Tensor) -> View:
     return result.split(0, *tensor.shape)
 
 
-def unpack_int4(context: Context, output: View, packed: View) -> None:
-    context.emit("UNPACK_INT4", [output, packed], lead=len(output.shape) - 1, cycles=0.5)
+def unpack_int4(context: Context, output: View, packed: View, scales: View | None = None) -> None:
+    """The output is int8, or floats if there are scales: one for each run of channels."""
+    context.emit("UNPACK_INT4", [output, packed, scales], lead=len(output.shape) - 1, cycles=0.5)
 
 
 def stored_elements(context: Context, tensor: Tensor) -> View:

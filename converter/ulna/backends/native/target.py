@@ -29,8 +29,8 @@ class Target:
     has_masks: bool = False
     # What `narrow_steps` wants added to a float. If that is not zero, it wraps values beyond 16 bits.
     rounder: float = 0.0
-    # Whether a vector of bytes is looked up in a few instructions.
-    has_table: bool = True
+    # Cycles to look up as many bytes as a vector has lanes.
+    table_cycles: float = 0.5
     # The second-level cache that one core of the tier can count on.
     cache_bytes: int = 256 << 10
     has_halves: bool = False
@@ -58,7 +58,7 @@ _X86 = Target(
 TARGETS = {
     target.name: target
     for target in (
-        Target("portable", 4, 2, 4, has_table=False),
+        Target("portable", 4, 2, 4, table_cycles=8),
         replace(_ARM, name="neon", dot_cycles=2, dots_lowest=False, has_halves=False),
         _ARM,
         replace(_ARM, name="i8mm", has_matrices=True),
@@ -71,7 +71,7 @@ TARGETS = {
             0.75,
             has_half_weights=True,
             has_pairs=True,
-            has_table=False,
+            table_cycles=3,
             cache_bytes=512 << 10,
         ),
         _X86,

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from ulna.backends.native.context import Context, Padding
+from ulna.backends.native.builder import Margins
+from ulna.backends.native.context import Context
 from ulna.backends.native.lower import winograd
 from ulna.backends.native.lower.dynamic import quantized_image, rounded_image, with_real_bias
 from ulna.backends.native.lower.elementwise import real_weights
@@ -36,7 +37,7 @@ class _Plan(NamedTuple):
 
     source: Tensor
     storage: Storage
-    padding: Padding
+    margins: Margins
     winograd_tile: int = 0
 
 
@@ -79,7 +80,7 @@ def _plan(context: Context, layer: Layer) -> _Plan:
     return _Plan(
         source,
         context.own_storage(source) if tile and source.dtype in BYTES else storage,
-        Padding(((0, 0), *margins, (0, 0))),
+        ((0, 0), *margins, (0, 0)),
         tile,
     )
 
@@ -90,7 +91,7 @@ def _wish(context: Context, plan: _Plan) -> None:
         # Steps that are multiplied as floats need not be narrowed and widened again on the way.
         context.wish_storage(plan.source, plan.storage)
     if plan.storage == context.storage(plan.source):
-        context.wish_padding(plan.source, plan.padding)
+        context.wish_padding(plan.source, plan.margins)
 
 
 @wishes("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -101,7 +102,7 @@ def _wish_convolution(context: Context, layer: Layer) -> None:
 @lowers("CONV_2D", "DEPTHWISE_CONV_2D")
 def _convolution(context: Context, layer: Layer) -> None:
     plan, result = _plan(context, layer), layer.output
-    image = context.padded(plan.source, plan.padding, plan.storage)
+    image = context.padded(plan.source, plan.margins, plan.storage)
     weights = Weights.of(context, layer.input(1), layer.optional_input(2), 3 if layer.op == "DEPTHWISE_CONV_2D" else 0)
     finish = Finish.of(context, layer)
     terms = None
@@ -221,7 +222,7 @@ def _transposed_plan(context: Context, layer: Layer) -> tuple[_Plan, list[list[_
         )
         for phases, size in zip(axes, source.shape[1:3], strict=True)
     ]
-    return _Plan(source, input_storage(context, source), Padding(((0, 0), *margins, (0, 0)))), axes
+    return _Plan(source, input_storage(context, source), ((0, 0), *margins, (0, 0))), axes
 
 
 @wishes("TRANSPOSE_CONV", "Convolution2DTransposeBias")
@@ -232,14 +233,14 @@ def _wish_transposed(context: Context, layer: Layer) -> None:
 @lowers("TRANSPOSE_CONV", "Convolution2DTransposeBias")
 def _transposed(context: Context, layer: Layer) -> None:
     plan, (rows, columns) = _transposed_plan(context, layer)
-    image = readable(context, context.padded(plan.source, plan.padding, plan.storage), plan.source.shape[3])
+    image = readable(context, context.padded(plan.source, plan.margins, plan.storage), plan.source.shape[3])
     weights = Weights.of(context, layer.input(1), layer.optional_input(3 if layer.op == "TRANSPOSE_CONV" else 2))
     finish = Finish.of(context, layer)
     whole = output = product_output(context, layer.output)
     terms = None
     if is_dynamic(plan.source, layer.input(1)):
         (image, terms), weights = quantized_image(context, layer, image), with_real_bias(weights)
-    _, (top, _), (left, _), _ = plan.padding.margins
+    _, (top, _), (left, _), _ = plan.margins
     if joined := _joined_phases(context, columns, weights, output):
         columns, weights, output = [_Phase(slice(None), slice(None), columns[0].size, 1, 0)], *joined
     for y in rows:

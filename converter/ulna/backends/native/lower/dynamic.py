@@ -1,4 +1,4 @@
-"""Dynamic-range products beyond the plain matrix: convolutions, and weights with a scale for each block."""
+"""Dynamic-range products beyond the plain matrix: convolutions, and weights of four bits."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import replace
 from ulna.backends.native.context import Context
 from ulna.backends.native.expression import stored
 from ulna.backends.native.lower.finish import Finish
-from ulna.backends.native.lower.products import as_taps, as_windows, multiply, quantized_rows
+from ulna.backends.native.lower.products import multiply, quantized_rows
 from ulna.backends.native.lower.weights import Weights
 from ulna.backends.native.view import FLOATS, View
 from ulna.ir import DType, Layer
@@ -34,28 +34,22 @@ def rounded_image(context: Context, layer: Layer, image: View) -> View:
     return context.evaluate(stored(steps) * stored(terms.part(3, 1, 1).as_storage(FLOATS)))
 
 
-def multiply_by_blocks(context: Context, layer: Layer, output: View, rows: View, finish: Finish) -> None:
-    """FULLY_CONNECTED with blockwise weights: each block's product is scaled and added to the sum so far."""
-    matrix, bias, (units, depth) = layer.input(1), layer.optional_input(2), layer.input(1).shape
-    assert matrix.block_scales is not None
-    size, count = matrix.block_scales.size, rows.size // depth
-    blocks = depth // size
-    steps, terms = quantized_rows(context, context.with_dense_channels(context.reshaped(rows, (count, depth))), True)
-    scales = context.reshaped(context.raw(matrix.block_scales.scales), (units, blocks)).transposed(1, 0)
-    values = context.raw(matrix).split(1, blocks, size).transposed(1, 0, 2)
-    weights = Weights(as_taps(values), scales=context.evaluate(stored(scales)))
-    total = context.allocate((count, units))
-    context.copy(context.view(bias, FLOATS) if bias else context.embed_number(0, DType.FLOAT32), total)
-    sums, windows = (
-        total.broadcast((blocks, count, units)),
-        as_windows(steps.split(1, blocks, size).transposed(1, 0, 2)),
+def multiply_by_nibbles(
+    context: Context, layer: Layer, output: View, rows: View, weights: Weights, finish: Finish
+) -> None:
+    """FULLY_CONNECTED with int4 weights, which stay at four bits. Each block that has a scale of its own is a tap."""
+    (units, depth), blocks = layer.input(1).shape, layer.input(1).block_scales
+    size = blocks.size if blocks else depth
+    asymmetric = bool(blocks) or layer.options["asymmetric_quantize_inputs"]
+    steps, terms = quantized_rows(context, context.with_dense_channels(rows), asymmetric)
+    weights = replace(
+        with_real_bias(weights),
+        values=weights.values.split(1, 1, depth // size, size),
+        tap_scales=context.reshaped(context.raw(blocks.scales), (units, depth // size)) if blocks else None,
+        nibbles=True,
     )
-    with context.loop():
-        multiply(context, sums, windows, weights, Finish(residual=sums), row_terms=terms)
-    value = stored(context.reshaped(total, output.shape))
-    context.store(
-        (value + stored(finish.residual) if finish.residual else value).clamp(finish.low, finish.high), output
-    )
+    windows = steps.restrided((*steps.shape[:-1], size, 1, depth // size), (*steps.strides, 0, size * steps.element))
+    multiply(context, output, windows, weights, finish, row_terms=terms)
 
 
 def with_real_bias(weights: Weights) -> Weights:

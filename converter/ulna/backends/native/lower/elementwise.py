@@ -101,7 +101,9 @@ def _as_compared(context: Context, tensor: Tensor) -> Expression:
 def _operand(context: Context, layer: Layer, tensor: Tensor) -> Expression:
     if layer.output.dtype is DType.BOOL and (scale := Storage.of(tensor).scale):
         alike = Storage.of(layer.input(0)) == Storage.of(layer.input(1)) and scale > 1 / 128
-        return in_domain(context, tensor, DType.FLOAT32) if alike else _as_compared(context, tensor)
+        # TFLite compares 16-bit numbers as they are stored, whatever their scales.
+        as_stored = alike or tensor.dtype is DType.INT16
+        return in_domain(context, tensor, DType.FLOAT32) if as_stored else _as_compared(context, tensor)
     # A truth value may have been computed in any type.
     return in_domain(context, tensor, DType.INT32) if tensor.dtype is DType.BOOL else context.real(tensor)
 

@@ -119,7 +119,7 @@ def finishing(
     if output.scale is not None:
         low, high = (_nearest_step(bound, output.scale) for bound in (low, high))
     scaled = weights.scales is not None or multiplier != 1 or weights.extra is not None
-    prescaled = scaled and arithmetic in (FLOAT, HALF) and weights.extra is None
+    prescaled = scaled and arithmetic in (FLOAT, HALF) and weights.extra is None and not weights.nibbles
     return replace(weights, prescaled=prescaled, extra=finish.slopes or weights.extra), {
         "scaled": scaled and not prescaled,
         "sloped": finish.slopes is not None,

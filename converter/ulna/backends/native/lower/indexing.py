@@ -71,8 +71,13 @@ def gather(context: Context, output: View, table: View, indices: View, axis: int
     _emit(context, "GATHER", output, data, indices, steering)
 
 
+def _indices(context: Context, tensor: Tensor) -> View:
+    view = context.view(tensor)
+    return context.evaluate(stored(view, DType.INT32)) if view.dtype is DType.INT16 else view
+
+
 def _single_indices(context: Context, tensor: Tensor) -> View:
-    return context.view(tensor).sliced([slice(None)] * tensor.rank + [None])
+    return _indices(context, tensor).sliced([slice(None)] * tensor.rank + [None])
 
 
 def _in_form_of(context: Context, tensor: Tensor, output: View) -> View:
@@ -98,7 +103,7 @@ def _gather(context: Context, layer: Layer) -> None:
 @lowers("GATHER_ND")
 def _gather_nd(context: Context, layer: Layer) -> None:
     table = source(context, layer.input(0), layer.output)
-    gather(context, context.output(layer.output, table.storage), table, context.view(layer.input(1)))
+    gather(context, context.output(layer.output, table.storage), table, _indices(context, layer.input(1)))
 
 
 @lowers("EMBEDDING_LOOKUP")
@@ -114,12 +119,6 @@ def _embedding_lookup(context: Context, layer: Layer) -> None:
         return rows
 
     count, width = tensor.shape[0], math.prod(tensor.shape[1:])
-    if tensor.dtype is DType.INT4 and width % 2 == 0:
-        # The table stays packed in the model, and only the rows that are looked up are unpacked.
-        rows = context.allocate((result.shape[0], width), Storage(DType.INT8))
-        unpack_int4(context, rows, rows_of(stored_elements(context, tensor).split(0, count, width // 2)))
-    else:
-        rows = rows_of(context.view(tensor, Storage.of(tensor)) if tensor.dtype is DType.INT8 else context.raw(tensor))
     if tensor.block_scales:
         scales = rows_of(
             context.reshaped(context.raw(tensor.block_scales.scales), (count, width // tensor.block_scales.size, 1))
@@ -129,8 +128,13 @@ def _embedding_lookup(context: Context, layer: Layer) -> None:
         scales = context.scales(tensor) if tensor.is_constant else context.embed(tensor.quantization.scale)
         scales = (rows_of(scales) if scales.size > 1 else scales).sliced([slice(None), None, None])
     blocks = (result.shape[0], scales.shape[1], width // scales.shape[1])
-    values = stored(context.reshaped(rows, blocks)) * stored(scales)
-    return context.store(values, context.output_as(result, blocks))
+    output = context.output_as(result, blocks)
+    if tensor.dtype is DType.INT4 and blocks[2] % 2 == 0:
+        # The table stays packed in the model, and only the rows that are looked up are unpacked.
+        packed = rows_of(stored_elements(context, tensor).split(0, count, blocks[1], blocks[2] // 2))
+        return unpack_int4(context, output, packed, scales.broadcast((*blocks[:2], 1)))
+    rows = rows_of(context.view(tensor, Storage.of(tensor)) if tensor.dtype is DType.INT8 else context.raw(tensor))
+    return context.store(stored(context.reshaped(rows, blocks)) * stored(scales), output)
 
 
 @lowers("SLICE")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ulna.backends.native.context import Context
-from ulna.backends.native.lower.dynamic import multiply_by_blocks, with_real_bias
+from ulna.backends.native.lower.dynamic import multiply_by_nibbles, with_real_bias
 from ulna.backends.native.lower.finish import Finish
 from ulna.backends.native.lower.products import (
     as_taps,
@@ -21,7 +21,7 @@ from ulna.backends.native.lower.products import (
 from ulna.backends.native.lower.registry import lowers
 from ulna.backends.native.lower.weights import Weights
 from ulna.backends.native.view import View
-from ulna.ir import Layer
+from ulna.ir import DType, Layer
 
 
 def multiply_rows(
@@ -51,8 +51,8 @@ def _fully_connected(context: Context, layer: Layer) -> None:
     asymmetric = layer.options["asymmetric_quantize_inputs"] if is_dynamic(source, matrix) else None
     weights, finish = Weights.of(context, matrix, layer.optional_input(2)), Finish.of(context, layer)
     output = product_output(context, result)
-    if matrix.block_scales:
-        multiply_by_blocks(context, layer, output, rows, finish)
+    if asymmetric is not None and matrix.dtype is DType.INT4 and matrix.shape[1] % 2 == 0:
+        multiply_by_nibbles(context, layer, output, rows, weights, finish)
     else:
         multiply_rows(context, output, rows, weights, finish, asymmetric)
     finish_output(context, result, output)

@@ -1,154 +1,137 @@
-"""Pooling over images."""
+"""Pooling over images and volumes. The kernel leaves out the taps beyond the input, so nothing is padded."""
 
 from __future__ import annotations
 
-import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from ulna.backends.native.context import Context, Padding
+from ulna.backends.native.context import Context
 from ulna.backends.native.expression import Expression, number, real, stored
 from ulna.backends.native.lower.elementwise import activated
-from ulna.backends.native.lower.reduction import pool, result_storage
-from ulna.backends.native.lower.registry import lowers, wishes
-from ulna.backends.native.view import Storage, View
+from ulna.backends.native.lower.reduction import PoolAxis, pool, result_storage
+from ulna.backends.native.lower.registry import lowers
+from ulna.backends.native.view import FLOATS, Storage, View
 from ulna.ir import DType, Layer
 from ulna.ops.window import layer_margins, pool_window
 
-# Each region is a step.
-_MOST_REGIONS = 9
 _LONGEST_SUM = 255
 
 
-def pool_padding(layer: Layer) -> Padding:
-    return Padding(((0, 0), *layer_margins(layer), (0, 0)), lowest=layer.op in ("MAX_POOL_2D", "MaxPool3D"))
+class _Slide(NamedTuple):
+    """How windows move along one axis."""
 
-
-def _windows(image: View, layer: Layer) -> View:
-    return image.windows(layer.output.shape[1:3], *pool_window(layer), (1, 1))
-
-
-@wishes("MAX_POOL_2D", "AVERAGE_POOL_2D")
-def _wish_pool(context: Context, layer: Layer) -> None:
-    context.wish_padding(layer.input(0), pool_padding(layer))
-
-
-def _padded_input(context: Context, layer: Layer) -> View:
-    source, padding = layer.input(0), pool_padding(layer)
-    storage = context.storage(source) if any(map(any, padding.margins)) else context.kept(source).storage
-    return context.padded(source, padding, storage)
-
-
-class _Span(NamedTuple):
-    """Neighbouring outputs along an axis whose windows have equally many taps inside the input."""
-
-    output: int
-    outputs: int
-    input: int
     taps: int
+    step: int
+    margin: int
+    outputs: int
 
 
-def _spans(layer: Layer, axis: int) -> list[_Span]:
-    taps, stride = (sizes[axis - 1] for sizes in pool_window(layer))
-    size, (before, _) = layer.input(0).shape[axis], layer_margins(layer)[axis - 1]
-    spans: list[_Span] = []
-    for place in range(layer.output.shape[axis]):
-        start = place * stride - before
-        inside = min(start + taps, size) - max(start, 0)
-        if spans and inside == spans[-1].taps == taps:
-            spans[-1] = spans[-1]._replace(outputs=spans[-1].outputs + 1)
-        else:
-            spans.append(_Span(place, 1, max(start, 0), inside))
-    return spans
+def _slides(layer: Layer) -> list[_Slide]:
+    margins = (before for before, _ in layer_margins(layer))
+    return [_Slide(*axis) for axis in zip(*pool_window(layer), margins, layer.output.shape[1:-1], strict=True)]
 
 
-def _regions(layer: Layer) -> list[tuple[_Span, _Span]]:
-    """The host's tensors have no margins, and pooling their edges apart saves a padded copy. Empty if it does not."""
-    if layer.input(0).producer or "margins" in layer.options or not any(map(any, layer_margins(layer))):
-        return []
-    regions = list(itertools.product(_spans(layer, 1), _spans(layer, 2)))
-    return regions if len(regions) <= _MOST_REGIONS else []
+def _still(size: int) -> _Slide:
+    return _Slide(1, 1, 0, size)
 
 
-def _pool_regions(context: Context, layer: Layer, output: View, image: View, reduction: str) -> None:
-    for rows, columns in _regions(layer):
-        corner = image.sliced([slice(None), slice(rows.input, None), slice(columns.input, None)])
-        counts, taps = (rows.outputs, columns.outputs), (rows.taps, columns.taps)
-        part = output.part(1, rows.output, rows.outputs).part(2, columns.output, columns.outputs)
-        pool(context, part, corner.windows(counts, taps, pool_window(layer)[1], (1, 1)), reduction, image=True)
+def _pool_images(
+    context: Context, output: View, images: View, down: _Slide, across: _Slide, reduction: str, mean: bool
+) -> None:
+    """The images are the last three axes of the views."""
+    *_, height, width, _ = images.shape
+    *outer, row, column, element = images.strides
+    windows = images.restrided(
+        (*output.shape, down.taps, across.taps),
+        (*outer, down.step * row, across.step * column, element, row, column),
+        -down.margin * row - across.margin * column,
+    )
+    axes = PoolAxis(down.step, down.margin, height), PoolAxis(across.step, across.margin, width)
+    pool(context, output, windows, reduction, axes, mean)
 
 
-@lowers("MAX_POOL_2D")
+def _pool(context: Context, layer: Layer, output: View, source: View, reduction: str, mean: bool = False) -> None:
+    *depth, down, across = _slides(layer)
+
+    def first_pass(down: _Slide, across: _Slide) -> View:
+        shape = (*source.shape[:-3], down.outputs, across.outputs, source.shape[-1])
+        result = context.allocate(shape, output.storage)
+        _pool_images(context, result, source, down, across, reduction, mean)
+        return result
+
+    if depth:
+        # The pooled planes are the rows of an image that is one pixel wide.
+        planes = first_pass(down, across)
+        rows = context.reshaped(planes, (*planes.shape[:2], 1, math.prod(planes.shape[2:])))
+        shape = (*output.shape[:2], *rows.shape[2:])
+        flat = output.reshaped(shape)
+        pooled = flat if flat and flat.has_dense_channels else context.allocate(shape, output.storage)
+        _pool_images(context, pooled, rows, depth[0], _still(1), reduction, mean)
+        if pooled is not flat:
+            context.copy(context.reshaped(pooled, output.shape), output)
+        return
+    # One axis at a time, overlapping windows are cheaper, and long sums round less and can be shared by threads.
+    if (
+        down.taps * across.taps > min(2 * (across.taps * down.step + down.taps), _LONGEST_SUM)
+        and min(down.taps, across.taps) > 1
+    ):
+        source, across = first_pass(_still(source.shape[1]), across), _still(across.outputs)
+    _pool_images(context, output, source, down, across, reduction, mean)
+
+
+def _is_activated(layer: Layer) -> bool:
+    return bool(layer.options.get("fused_activation_function", "NONE") != "NONE")
+
+
+@lowers("MAX_POOL_2D", "MaxPool3D")
 def _max_pool(context: Context, layer: Layer) -> None:
-    image, result = context.dense(layer.input(0)) if _regions(layer) else _padded_input(context, layer), layer.output
-    storage = Storage.of(result).retyped(image.dtype)
-    is_last = layer.options["fused_activation_function"] == "NONE"
-    output = context.output(result, storage) if is_last else context.allocate(result.shape, storage)
-    if _regions(layer):
-        _pool_regions(context, layer, output, image, "MAX")
-    else:
-        _pool_windows(context, layer, output, _windows(image, layer), "MAX")
-    if not is_last:
+    source, result = context.with_dense_channels(context.kept(layer.input(0))), layer.output
+    storage = Storage.of(result).retyped(source.dtype)
+    output = context.allocate(result.shape, storage) if _is_activated(layer) else context.output(result, storage)
+    _pool(context, layer, output, source, "MAX")
+    if _is_activated(layer):
         context.define(result, activated(layer, real(output)))
 
 
-def _pool_windows(context: Context, layer: Layer, output: View, windows: View, reduction: str) -> None:
-    # One axis at a time, overlapping windows are cheaper, and long sums round less and can be shared by threads.
-    (height, width), (stride, _) = pool_window(layer)
-    if height * width > min(2 * (width * stride + height), _LONGEST_SUM) and min(height, width) > 1:
-        image = windows.restrided(
-            (windows.shape[0], (windows.shape[1] - 1) * stride + height, *windows.shape[2:4], 1, width),
-            (windows.strides[0], windows.strides[4], *windows.strides[2:]),
-        )
-        rows = context.allocate(image.shape[:4], result_storage(windows, reduction))
-        pool(context, rows, image, reduction, image=True)
-        windows = rows.windows(output.shape[1:3], (height, 1), (stride, 1), (1, 1))
-    pool(context, output, windows, reduction, image=True)
-
-
-def taps_inside(context: Context, layer: Layer) -> Expression:
-    """How many taps of each window fall inside the input. Padding that a rewrite folded in counts as input."""
-    total, rank = number(1), layer.output.rank
-    for axis, (taps, stride, (before, after)) in enumerate(
-        zip(*pool_window(layer), layer_margins(layer), strict=True), 1
-    ):
-        starts = np.arange(layer.output.shape[axis]) * stride - before
-        counts = np.minimum(starts + taps, layer.input(0).shape[axis]) - np.maximum(starts, 0)
-        along_axis = counts.astype(np.float32).reshape(-1, *(1,) * (rank - 1 - axis))
+def _taps_inside(context: Context, layer: Layer) -> Expression:
+    """How many taps of each window fall inside the input."""
+    total, slides = number(1), _slides(layer)
+    for axis, (size, slide) in enumerate(zip(layer.input(0).shape[1:], slides, strict=False)):
+        starts = np.arange(slide.outputs) * slide.step - slide.margin
+        counts = (np.minimum(starts + slide.taps, size) - np.maximum(starts, 0)).clip(0).astype(np.float32)
+        is_even = (counts == counts[0]).all()
         total *= (
-            stored(context.embed(along_axis)) if (before or after) and "counts_margins" not in layer.options else taps
+            float(counts[0]) if is_even else stored(context.embed(counts.reshape(-1, *(1,) * (len(slides) - axis))))
         )
     return total
 
 
-@lowers("AVERAGE_POOL_2D", "L2_POOL_2D")
+@lowers("AVERAGE_POOL_2D", "L2_POOL_2D", "AveragePool3D")
 def _average_pool(context: Context, layer: Layer) -> None:
-    source, result, (taps, _) = layer.input(0), layer.output, pool_window(layer)
-    in_regions = layer.op == "AVERAGE_POOL_2D" and bool(_regions(layer))
-    if layer.op == "L2_POOL_2D":
-        image, inside = context.allocate_padded(source.shape, pool_padding(layer), Storage.of(source))
-        context.store(context.real(source).apply("SQUARE"), inside)
+    tensor, result = layer.input(0), layer.output
+    is_float, is_l2 = result.dtype is DType.FLOAT32, layer.op == "L2_POOL_2D"
+    if is_l2:
+        source = context.evaluate(context.real(tensor).apply("SQUARE"), shape=tensor.shape)
     else:
-        image = context.dense(source) if in_regions else _padded_input(context, layer)
-    sums = context.allocate(result.shape, result_storage(image, "SUM"))
-    if in_regions:
-        _pool_regions(context, layer, sums, image, "SUM")
-    else:
-        _pool_windows(context, layer, sums, _windows(image, layer), "SUM")
-    counts = taps_inside(context, layer)
-    if result.dtype is DType.FLOAT32:
-        mean = stored(sums) * (number(1 / counts.number) if counts.number else number(1) / counts)
-    elif in_regions:
-        mean = (stored(sums) / counts).affine(1, -image.storage.zero)
-    else:
-        # Margins hold the zero point, so they add nothing once it is taken off.
-        mean = stored(sums).affine(1, -image.storage.zero * taps[0] * taps[1]) / counts
-    if layer.op == "L2_POOL_2D":
-        mean = mean.apply("SQRT")
-    elif result.dtype is not DType.FLOAT32:
-        # TFLite rounds the mean of the stored numbers, where ties are common.
-        own, storage = Storage.of(source), Storage.of(result)
-        assert storage.scale is not None
-        mean = mean.affine(1, own.zero).apply("ROUND_AWAY").affine(storage.scale, -storage.zero * storage.scale)
-    context.define(result, activated(layer, mean))
+        source = context.with_dense_channels(context.kept(tensor))
+    # Padding that a rewrite folded in counts as input.
+    counts_margins, taps = "counts_margins" in layer.options, math.prod(pool_window(layer)[0])
+    if is_float and not (counts_margins or is_l2 or _is_activated(layer)):
+        return _pool(context, layer, context.output(result, FLOATS), source, "SUM", mean=True)
+    pooled = context.allocate(result.shape, result_storage(source, "SUM"))
+    _pool(context, layer, pooled, source, "SUM", mean=is_float and not counts_margins)
+    mean, zero = stored(pooled), source.storage.zero
+    if is_float:
+        mean = mean.affine(1 / taps if counts_margins else 1)
+        return context.define(result, activated(layer, mean.apply("SQRT") if is_l2 else mean))
+    inside = _taps_inside(context, layer)
+    mean = (mean + inside.affine(-zero)) / taps if counts_margins else (mean / inside).affine(1, -zero)
+    own, storage = Storage.of(tensor), Storage.of(result)
+    assert own.scale is not None and storage.scale is not None
+    if layer.op == "AveragePool3D":
+        return context.define(result, mean.affine(own.scale))
+    # TFLite rounds the mean of the stored numbers, where ties are common.
+    mean = mean.affine(1, own.zero).apply("ROUND_AWAY").affine(storage.scale, -storage.zero * storage.scale)
+    return context.define(result, activated(layer, mean))

@@ -56,7 +56,7 @@ def multiply(
     windows = windows.split(lead, groups, run).moved_last(lead)
     row_stride, column_stride = windows.strides[-3:-1]
     # Taps that touch each other are one longer run.
-    if column_stride == run * windows.element:
+    if column_stride == run * windows.element and not weights.tap_scales:
         width, run = 1, width * run
     # Rows touch only at one width. Packing for it would cost a second copy of the weights where the width is open.
     signature = context.layer and context.layer.input(0).shape_signature
@@ -101,6 +101,7 @@ def multiply(
         group_input_stride=group_input,
         arithmetic=arithmetic.code,
         panel_vectors=vectors,
+        nibbles=weights.nibbles,
         **fields,
     )
     vector_cycles = height * width * -(-run // arithmetic.depth) * arithmetic.lane_cycles(target) + 2

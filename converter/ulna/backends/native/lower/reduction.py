@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ulna._ffi import lib
 from ulna.backends.native import expression
-from ulna.backends.native.context import Context, Padding
+from ulna.backends.native.context import Context
 from ulna.backends.native.expression import Expression, domain_for, stored
 from ulna.backends.native.lower.elementwise import define_integers
 from ulna.backends.native.lower.registry import lowers
@@ -35,12 +36,38 @@ def result_storage(view: View, reduction: str) -> Storage:
     return FLOATS if view.dtype is DType.FLOAT16 else Storage(DType.INT32)
 
 
-def pool(context: Context, output: View, windows: View, reduction: str, image: bool = False) -> None:
-    """output[pixel..., channel] from windows[pixel..., channel, tap row, tap column]."""
-    taps = (*windows.shape[-2:], *windows.strides[-2:])
-    words = parameters("UlnaPool", taps=taps, reduction=getattr(lib, f"ULNA_REDUCE_{reduction}"))
-    cycles = (taps[0] * taps[1] + 2) * output.element / 4
-    context.emit("POOL", [output, windows], words, lead=len(output.shape) - 1, image=image, cycles=cycles)
+class PoolAxis(NamedTuple):
+    """A UlnaPoolAxis."""
+
+    step: int
+    margin: int
+    size: int
+
+
+def pool(
+    context: Context,
+    output: View,
+    windows: View,
+    reduction: str,
+    axes: tuple[PoolAxis, PoolAxis] | None = None,
+    mean: bool = False,
+) -> None:
+    """output[pixel..., channel] from windows[pixel..., channel, tap row, tap column].
+
+    With `axes` the pixels are images, and the windows may reach beyond the input.
+    """
+    height, width = windows.shape[-2:]
+    down, across = axes or (PoolAxis(0, 0, height), PoolAxis(0, 0, width))
+    words = parameters(
+        "UlnaPool",
+        taps=(height, width, *windows.strides[-2:]),
+        down=down,
+        across=across,
+        reduction=getattr(lib, f"ULNA_REDUCE_{reduction}"),
+        mean=mean,
+    )
+    cycles = (height * width + 2) * output.element / 4
+    context.emit("POOL", [output, windows], words, lead=len(output.shape) - 1, image=bool(axes), cycles=cycles)
 
 
 def reduced(context: Context, view: View, axes: Sequence[int], reduction: str) -> View:
@@ -130,20 +157,11 @@ def _softmax(context: Context, layer: Layer) -> None:
         context.define(result, expression.real(output))
 
 
-@lowers("L2_NORMALIZATION")
-def _l2_normalization(context: Context, layer: Layer) -> None:
-    values = expression.real(context.view(layer.input(0)))
-    squares = reduced(context, context.evaluate(values.apply("SQUARE")), [-1], "SUM")
-    # TFLite bounds the norm from below only for floats.
-    least = 1e-6 if layer.output.dtype is DType.FLOAT32 else 1e-30
-    context.define(layer.output, values / stored(context.evaluate(stored(squares).apply("SQRT").apply("MAX", least))))
-
-
 @lowers("LOCAL_RESPONSE_NORMALIZATION")
 def _local_response_normalization(context: Context, layer: Layer) -> None:
     source, options = layer.input(0), layer.options
     values, radius = stored(context.view(source, FLOATS)), min(options["radius"], source.shape[3] - 1)
-    squares, inside = context.allocate_padded(source.shape, Padding(((0, 0),) * 3 + ((radius, radius),)), FLOATS)
+    squares, inside = context.allocate_padded(source.shape, ((0, 0),) * 3 + ((radius, radius),), FLOATS)
     context.store(values.apply("SQUARE"), inside)
     sums = context.allocate(source.shape)
     pool(context, sums, squares.restrided((*source.shape, 1, 2 * radius + 1), (*squares.strides, 0, 4)), "SUM")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from ulna.backends.native.context import Context
@@ -57,21 +59,17 @@ def _max_pool_with_indices(context: Context, layer: Layer) -> None:
         _pick(context, padded, image, rows, columns)
         image = padded
     windows = image.windows(values.shape[1:3], *pool_window(layer), (1, 1))
-    pool(context, context.output(values), windows, "MAX", image=True)
+    pool(context, context.output(values), windows, "MAX")
     first_extreme_tap(context, context.output(indices).as_storage(_BITS), windows.moved_last(-1, -2))
 
 
 @lowers("MaxUnpooling2D")
 def _max_unpool(context: Context, layer: Layer) -> None:
     (height, width), _ = pool_window(layer)
-    spread = [slice(None), slice(None), None, slice(None), None]
     values, indices = (
-        stored(context.view(tensor, FLOATS).as_storage(_BITS).sliced(spread), DType.INT32)
-        for tensor in layer.present_inputs()
+        stored(context.view(tensor, FLOATS).as_storage(_BITS), DType.INT32) for tensor in layer.present_inputs()
     )
-    taps = context.embed(
-        np.arange(height * width, dtype=np.int32).reshape(width, height).T.reshape(height, 1, width, 1)
-    )
-    _, rows, columns, _ = layer.input(0).shape
-    output = context.output(layer.output).as_storage(_BITS).split(2, columns, width).split(1, rows, height)
-    context.store(indices.apply("EQUAL", stored(taps, DType.INT32)).apply("SELECT", values, 0), output)
+    output = context.output(layer.output).as_storage(_BITS)
+    for tap, (x, y) in enumerate(itertools.product(range(width), range(height))):
+        places = output.sliced([slice(None), slice(y, None, height), slice(x, None, width)])
+        context.store(indices.apply("EQUAL", tap).apply("SELECT", values, 0), places)

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from ulna.backends.native.context import Context, Padding
+from ulna.backends.native.context import Context
 from ulna.backends.native.expression import Expression, stored
 from ulna.backends.native.lower.matrix import multiply_rows
 from ulna.backends.native.lower.registry import lowers
@@ -54,7 +54,7 @@ def _signals(context: Context, layer: Layer, length: int) -> View:
     rows = images.sliced([slice(None)] * (len(images.shape) - 2) + [0, slice(length)])
     if missing := length - rows.shape[-1]:
         margins = ((0, 0),) * (len(rows.shape) - 1) + ((0, missing),)
-        whole, inside = context.allocate_padded(rows.shape, Padding(margins), FLOATS)
+        whole, inside = context.allocate_padded(rows.shape, margins, FLOATS)
         context.copy(rows, inside)
         rows = whole
     return context.reshaped(rows, (rows.size // length, length))

@@ -60,7 +60,10 @@ class Weights:
     # What `scales` can be at most.
     largest_scale: float = 1.0
     origin: Origin | None = None
+    # float16 [channel, tap]. Only for nibbles.
+    tap_scales: View | None = None
     # As in UlnaPack.
+    nibbles: bool = False
     offset_sums: bool = False
     prescaled: bool = False
 
@@ -134,10 +137,12 @@ def pack(context: Context, weights: Weights, arithmetic: Arithmetic, vectors: in
     if run > 1 and channels > 1 and values.element not in (values.strides[-1], values.strides[-3]):
         values = context.gathered(values)
     element_stride = values.element if run == 1 else values.strides[-1]
-    padded_run = run + -run % arithmetic.depth
-    vector_bytes = (
-        4 * context.target.lanes * lib.ULNA_PANEL_HEADER_ROWS + width * taps * padded_run * arithmetic.weight_bytes
-    )
+    lanes = context.target.lanes
+    if weights.nibbles:
+        tap_bytes = lanes * ((run + -run % (2 * min(4, arithmetic.depth))) // 2 + 2)
+    else:
+        tap_bytes = width * (run + -run % arithmetic.depth) * arithmetic.weight_bytes
+    vector_bytes = 4 * lanes * lib.ULNA_PANEL_HEADER_ROWS + taps * tap_bytes
     per_channel = [
         view and context.with_dense_channels(view).broadcast((*matrices, channels))
         for view in (weights.bias, weights.scales, weights.extra)
@@ -152,6 +157,7 @@ def pack(context: Context, weights: Weights, arithmetic: Arithmetic, vectors: in
         element_stride=element_stride,
         arithmetic=arithmetic.code,
         panel_vectors=vectors,
+        nibbles=weights.nibbles,
         input_zero=input_zero,
         weight_zero=weights.zero,
         multiplier=weights.multiplier,
@@ -159,7 +165,8 @@ def pack(context: Context, weights: Weights, arithmetic: Arithmetic, vectors: in
         prescaled=weights.prescaled,
     )
     # A column axis of one keeps the matrices in the rows, which are all that the kernel walks.
-    views = [view and view.sliced([slice(None)] * len(matrices) + [None]) for view in (packed, values, *per_channel)]
+    views = [packed, values, *per_channel, weights.tap_scales]
+    views = [view and view.sliced([slice(None)] * len(matrices) + [None]) for view in views]
     views = [view and view.sliced([None]) for view in views] if not matrices else views
     lead = max(2, len(matrices) + 1)
     context.emit(
