@@ -204,8 +204,10 @@ typedef enum UlnaOperation {
   ULNA_OP_FLOOR_MOD,
   // x alone. From FLOOR on, floats only.
   ULNA_OP_ABS,
+  ULNA_OP_SIGN,
   ULNA_OP_SQUARE,
   ULNA_OP_FLOOR,
+  ULNA_OP_CEIL,
   ULNA_OP_ROUND,          // Ties go to the even number.
   ULNA_OP_ROUND_AWAY,     // Ties go away from zero.
   ULNA_OP_ROUND_BETWEEN,  // CLAMP and ROUND_AWAY, for bounds within 2^22.

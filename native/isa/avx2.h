@@ -17,6 +17,7 @@ ULNA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fm
 ULNA_INLINE Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }
 ULNA_INLINE Floats inverse_root(Floats x) { return 1.0f / square_root(x); }
 ULNA_INLINE Floats round_even(Floats x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+ULNA_INLINE Floats round_down(Floats x) { return _mm256_floor_ps(x); }
 ULNA_INLINE Ints round_to_int(Floats x) { return as<Ints>(_mm256_cvtps_epi32(x)); }
 ULNA_INLINE Shorts multiply_high(Shorts a, Shorts b) {
   return as<Shorts>(_mm256_mulhrs_epi16(as<__m256i>(a), as<__m256i>(b)));

@@ -17,8 +17,10 @@ using DotByte = uint8_t;
 ULNA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 ULNA_INLINE Floats square_root(Floats x) { return _mm512_sqrt_ps(x); }
 ULNA_INLINE Floats round_even(Floats x) { return _mm512_roundscale_ps(x, _MM_FROUND_NO_EXC); }
+ULNA_INLINE Floats round_down(Floats x) { return _mm512_roundscale_ps(x, _MM_FROUND_FLOOR | _MM_FROUND_NO_EXC); }
 ULNA_INLINE Ints round_to_int(Floats x) { return as<Ints>(_mm512_cvtps_epi32(x)); }
 ULNA_INLINE Floats scale_by_power(Floats x, Floats n) { return _mm512_scalef_ps(x, n); }
+ULNA_INLINE Floats scale_by_any_power(Floats x, Floats n) { return _mm512_scalef_ps(x, n); }
 ULNA_INLINE Shorts multiply_high(Shorts a, Shorts b) {
   return as<Shorts>(_mm512_mulhrs_epi16(as<__m512i>(a), as<__m512i>(b)));
 }

@@ -52,6 +52,12 @@ ULNA_INLINE V round_even(V x) {
   return magnitude < 0x1p23f ? as<V>(as<Words>(magnitude + 0x1p23f - 0x1p23f) | sign) : x;
 }
 
+template <class V>
+ULNA_INLINE V round_down(V x) {
+  const V nearest = round_even(x);
+  return nearest > x ? nearest - 1.0f : nearest;
+}
+
 // Rounds to even. Right for results of up to 16 bits, and beyond them on the negative side.
 template <class V>
 ULNA_INLINE Ints round_to_int(V x) {
@@ -62,6 +68,13 @@ ULNA_INLINE Ints round_to_int(V x) {
 template <class V>
 ULNA_INLINE V scale_by_power(V x, V n) {
   return x * as<V>(as<Words>(n + (0x1.8p23f + 127)) << 23);
+}
+
+// The same for n of up to twice that magnitude.
+template <class V>
+ULNA_INLINE V scale_by_any_power(V x, V n) {
+  const V half = n * 0.5f + 0x1.8p23f - 0x1.8p23f;
+  return scale_by_power(scale_by_power(x, half), n - half);
 }
 
 // x = mantissa * 2^exponent, with the mantissa from 0.75 up to 1.5. For any x but a positive and finite one, the two

@@ -1,6 +1,6 @@
 // Transcendental functions on vectors, good to a few parts in ten million.
 #pragma once
-#include "native/isa/vector.h"
+#include "native/isa/several.h"
 
 namespace ulna::ULNA_TIER {
 
@@ -8,69 +8,74 @@ inline constexpr float kInfinity = __builtin_inff(), kLog2E = 1.44269504f;
 
 ULNA_INLINE Floats floats(float x) { return splat<Floats>(x); }
 ULNA_INLINE Floats magnitude(Floats x) { return as<Floats>(as<Words>(x) & 0x7fffffffu); }
+ULNA_INLINE Several magnitude(Several a) {
+  return by_parts([](Floats x) ULNA_LAMBDA { return magnitude(x); }, a);
+}
 ULNA_INLINE Floats with_sign_of(Floats sign, Floats x) {
   return as<Floats>(as<Words>(x) | (as<Words>(sign) & 1u << 31));
 }
 
-ULNA_INLINE Floats round_down(Floats x) {
-  const Floats nearest = round_even(x);
-  return nearest > x ? nearest - 1.0f : nearest;
-}
+ULNA_INLINE Floats round_up(Floats x) { return -round_down(-x); }
 
 // Nudging by the last bit moves ties, and nothing else below 2^22, across the boundary.
 ULNA_INLINE Floats round_away(Floats x) { return round_even(as<Floats>(as<Words>(x) | 1u)); }
 
-// Coefficients from the constant term up.
-template <class... Rest>
-ULNA_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
+// Coefficients from the constant term up. Here and below, V is Floats or Several.
+template <class V, class... Rest>
+ULNA_INLINE V polynomial(V x, float first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
-    return floats(first);
+    return all<V>(first);
   } else {
-    return multiply_add(polynomial(x, rest...), x, floats(first));
+    return multiply_add(polynomial(x, rest...), x, all<V>(first));
   }
 }
 
 // e^x = 2^power * (1 + excess)
+template <class V>
 struct Exponential {
-  Floats power, excess;
-  ULNA_INLINE explicit Exponential(Floats x) {
-    power = multiply_add(x, floats(kLog2E), floats(0x1.8p23f)) - 0x1.8p23f;
-    const Floats rest = multiply_add(power, floats(2.12194440e-4f), multiply_add(power, floats(-0.693359375f), x));
+  V power, excess;
+  ULNA_INLINE explicit Exponential(V x) {
+    power = multiply_add(x, all<V>(kLog2E), all<V>(0x1.8p23f)) - 0x1.8p23f;
+    const V rest = multiply_add(power, all<V>(2.12194440e-4f), multiply_add(power, all<V>(-0.693359375f), x));
     excess = rest * polynomial(rest, 0.9999997f, 0.4999915f, 0.1666765f, 0.04189797f, 0.00828929f);
   }
 };
 
 // For x between -126 and 127.
-ULNA_INLINE Floats two_to_the(Floats x) {
-  const Floats whole = x + 0x1.8p23f - 0x1.8p23f;
-  const Floats rest =
-      polynomial(x - whole, 1.0f, 0.693146977f, 0.240222419f, 0.055507339f, 0.00967152334f, 0.00132647051f);
+template <class V>
+ULNA_INLINE V two_to_the(V x) {
+  const V whole = x + 0x1.8p23f - 0x1.8p23f;
+  const V rest = polynomial(x - whole, 1.0f, 0.693146977f, 0.240222419f, 0.055507339f, 0.00967152334f, 0.00132647051f);
   return scale_by_power(rest, whole);
 }
 
-ULNA_INLINE Floats exp(Floats x) {
-  const Exponential e(min(floats(89), x));
-  const Floats half = round_even(e.power * 0.5f);
-  return x < -87.3f ? Floats{} : scale_by_power(scale_by_power(e.excess + 1.0f, half), e.power - half);
+template <class V>
+ULNA_INLINE V exp(V x) {
+  const Exponential e(clamp(x, all<V>(-104), all<V>(89)));
+  return by_parts([](Floats size, Floats power) ULNA_LAMBDA { return scale_by_any_power(size, power); },
+                  e.excess + 1.0f, e.power);
 }
 
-// e^x - 1 for x up to zero, with its relative error small near zero too.
-ULNA_INLINE Floats exp_minus_one(Floats x) {
-  const Exponential e(max(floats(-20), x));
-  const Floats scale = scale_by_power(floats(1), e.power);
-  return multiply_add(e.excess, scale, scale - 1.0f);
+// x above zero, and e^x - 1 below, with its relative error small near zero too.
+template <class V>
+ULNA_INLINE V elu(V x) {
+  const Exponential e(clamp(x, all<V>(-20), V{}));
+  const V scale = scale_by_power(all<V>(1), e.power);
+  return multiply_add(e.excess, scale, scale - 1.0f) + max(V{}, x);
 }
 
-ULNA_INLINE Floats logistic(Floats x) {
-  return reciprocal(1.0f + two_to_the(clamp(x * -kLog2E, floats(-125), floats(125))));
+template <class V>
+ULNA_INLINE V logistic(V x) {
+  return reciprocal(two_to_the(clamp(x * -kLog2E, all<V>(-125), all<V>(125))) + 1.0f);
 }
 
 // A rational fit up to 9, beyond which tanh is one.
-ULNA_INLINE Floats tanh(Floats x) {
-  const Floats bounded = clamp(x, floats(-9), floats(9)), square = bounded * bounded;
-  const Floats above = polynomial(square, 1.0f, 0.128414607f, 2.86104026e-3f, 1.0476303e-5f);
-  const Floats below = polynomial(square, 1.0f, 0.461746016f, 0.0234459423f, 2.26053519e-4f, 2.16030919e-7f);
-  return clamp(bounded * above * reciprocal(below), floats(-1), floats(1));
+template <class V>
+ULNA_INLINE V tanh(V x) {
+  const V bounded = clamp(x, all<V>(-9), all<V>(9)), square = bounded * bounded;
+  const V above = polynomial(square, 1.0f, 0.128414607f, 2.86104026e-3f, 1.0476303e-5f);
+  const V below = polynomial(square, 1.0f, 0.461746016f, 0.0234459423f, 2.26053519e-4f, 2.16030919e-7f);
+  return clamp(bounded * above * reciprocal(below), all<V>(-1), all<V>(1));
 }
 
 #if ULNA_HAS_HALF_ARITHMETIC
@@ -88,12 +93,13 @@ ULNA_INLINE HalfFloats logistic(HalfFloats x) {
 #endif
 
 // x times the normal distribution. The polynomial is a fit to the eighth root of its tail, which is zero at 6.
-ULNA_INLINE Floats gelu(Floats x) {
-  const Floats distance = min(floats(6), magnitude(x));
-  Floats tail = polynomial(distance, 0.917003193f, -0.0914783155f, -0.031759124f, -0.0010698167f, 0.00192366026f,
-                           -0.000188633425f);
-  unroll<3>([&](auto) ULNA_LAMBDA { tail *= tail; });
-  return multiply_add(-distance, tail, max(Floats{}, x));
+template <class V>
+ULNA_INLINE V gelu(V x) {
+  const V distance = min(all<V>(6), magnitude(x));
+  V tail = polynomial(distance, 0.917003193f, -0.0914783155f, -0.031759124f, -0.0010698167f, 0.00192366026f,
+                      -0.000188633425f);
+  unroll<3>([&](auto) ULNA_LAMBDA { tail = tail * tail; });
+  return multiply_add(-distance, tail, max(V{}, x));
 }
 
 ULNA_INLINE Floats log(Floats x) {
@@ -105,20 +111,23 @@ ULNA_INLINE Floats log(Floats x) {
 }
 
 // For x within a quarter turn of zero. `odd` has its lowest bit set where the sign is to change.
-ULNA_INLINE Floats signed_sine(Floats x, Words odd) {
-  const Floats y = x * polynomial(x * x, 1.0f, -0.16666657f, 8.3330255e-3f, -1.9807419e-4f, 2.6019031e-6f);
-  return as<Floats>(as<Words>(y) ^ odd << 31);
+template <class V>
+ULNA_INLINE V signed_sine(V x, V odd) {
+  const V y = x * polynomial(x * x, 1.0f, -0.16666657f, 8.3330255e-3f, -1.9807419e-4f, 2.6019031e-6f);
+  return by_parts(
+      [](Floats size, Floats bits) ULNA_LAMBDA { return as<Floats>(as<Words>(size) ^ as<Words>(bits) << 31); }, y, odd);
 }
 
 // Up to here, whole half turns can be taken off exactly in single precision.
 inline constexpr float kNearAngle = 3000;
 
 // sin(x + half_turns * pi), for half_turns of 0 or 0.5.
-ULNA_INLINE Floats near_sine(Floats x, Floats half_turns) {
-  const Floats shifted = multiply_add(x, floats(0.318309886f), half_turns) + 0x1.8p23f;
-  const Floats turns = shifted - 0x1.8p23f - half_turns;
-  const Floats rest = multiply_add(turns, floats(-9.67502594e-4f), multiply_add(turns, floats(-3.140625f), x));
-  return signed_sine(multiply_add(turns, floats(-1.50995799e-7f), rest), as<Words>(shifted));
+template <class V>
+ULNA_INLINE V near_sine(V x, float half_turns) {
+  const V shifted = multiply_add(x, all<V>(0.318309886f), all<V>(half_turns)) + 0x1.8p23f;
+  const V turns = shifted - 0x1.8p23f - half_turns;
+  const V rest = multiply_add(turns, all<V>(-9.67502594e-4f), multiply_add(turns, all<V>(-3.140625f), x));
+  return signed_sine(multiply_add(turns, all<V>(-1.50995799e-7f), rest), shifted);
 }
 
 // sin(x + quarter_turns * pi / 2). Half turns are taken off in double precision, for large x.
@@ -129,7 +138,7 @@ ULNA_INLINE Floats far_sine(Floats x, double quarter_turns) {
   const Doubles turns = shifted - 0x1.8p52 - quarter_turns / 2;
   const Doubles rest = wide - turns * 3.141592502593994 - turns * 1.5099579909783765e-7;
   const Floats r = clamp(__builtin_convertvector(rest, Floats), floats(-1.571f), floats(1.571f));
-  return signed_sine(r, __builtin_convertvector(__builtin_bit_cast(Vector<uint64_t>, shifted), Words));
+  return signed_sine(r, as<Floats>(__builtin_convertvector(__builtin_bit_cast(Vector<uint64_t>, shifted), Words)));
 }
 
 // The remainder with the divisor's sign. Double precision keeps it exact for quotients of up to 2^29.

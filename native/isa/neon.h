@@ -30,6 +30,7 @@ ULNA_INLINE Floats reciprocal(Floats x) {
   return estimate;
 }
 ULNA_INLINE Floats round_even(Floats x) { return vrndnq_f32(x); }
+ULNA_INLINE Floats round_down(Floats x) { return vrndmq_f32(x); }
 ULNA_INLINE Ints round_to_int(Floats x) { return vcvtnq_s32_f32(x); }
 ULNA_INLINE Shorts multiply_high(Shorts a, Shorts b) { return vqrdmulhq_s16(a, b); }
 ULNA_INLINE Floats from_half(Halves x) { return vcvt_f32_f16(as<float16x4_t>(x)); }

@@ -10,6 +10,7 @@ inline constexpr int kBlockVectors = 8;
 // What one pass down a chain works on: `count` elements of each place.
 struct Frame {
   size_t count;
+  UlnaStatus status;
   Strip strips[ULNA_TEMPORARIES + ULNA_MAX_OPERANDS];
 
   ULNA_INLINE char* at(int place, size_t i) const { return strips[place].start + i * strips[place].advance; }
@@ -18,7 +19,7 @@ struct Frame {
 
 // The links follow, kLinkBytes from its start.
 struct Heading {
-  UlnaStatus (*start)(const void* links, const Frame&);
+  void (*start)(const void* links, Frame&);
   uint16_t block;  // Elements.
   uint8_t temporaries, operands;
   bool dense;  // Whether each operand is one run of neighbours.

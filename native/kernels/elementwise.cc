@@ -15,8 +15,9 @@ class Passes {
   }
 
   ULNA_INLINE UlnaStatus run(size_t count) {
-    frame.count = count;
-    return heading.start(reinterpret_cast<const char*>(&heading) + kLinkBytes, frame);
+    frame.count = count, frame.status = ULNA_OK;
+    heading.start(reinterpret_cast<const char*>(&heading) + kLinkBytes, frame);
+    return frame.status;
   }
 
  private:

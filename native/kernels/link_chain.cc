@@ -9,9 +9,9 @@ struct Chain : Link<T> {
   using L = Link<T>;
   using V = L::V;
   using Run = L::Run;
-  static constexpr bool kSingle = L::kSingle, kHalf = sizeof(T) == 2, kFloat = kSingle || kHalf;
+  static constexpr bool kSingle = L::kSingle, kHalf = sizeof(T) == 2 && !kSame<T, int16_t>, kFloat = kSingle || kHalf;
 
-  // Chains of bytes and of halves have no operands of other types.
+  // Chains of narrow types have no inputs of other types.
   template <class Body>
   static ULNA_INLINE void with_stored_type(UlnaType type, Body&& body) {
     if constexpr (sizeof(T) < 4) {
@@ -26,6 +26,9 @@ struct Chain : Link<T> {
 
   template <auto kFunction>
   static constexpr Run* kUnary = kDoing<L::template unary<kFunction>>;
+
+  template <auto kFunction>
+  static constexpr Run* kLongUnary = kDoing<L::template long_unary<kFunction>>;
 
   template <auto kFunction>
   static constexpr Run* kWithNumbers = kDoing<L::template with_numbers<kFunction>>;
@@ -50,9 +53,16 @@ struct Chain : Link<T> {
   static ULNA_INLINE V rounded(V x) { return round_even(x); }
   static ULNA_INLINE V root(V x) { return square_root(x); }
   static ULNA_INLINE V one_over_root(V x) { return inverse_root(x); }
-  static ULNA_INLINE V elu(V x) { return x < 0.0f ? exp_minus_one(x) : x; }
-  static ULNA_INLINE V sigmoid(V x) { return logistic(x); }
-  static ULNA_INLINE V silu(V x) { return x * logistic(x); }
+  static ULNA_INLINE V floored(V x) { return round_down(x); }
+  static ULNA_INLINE V sign(V x) { return less(V{}, x) - less(x, V{}); }
+  template <class X>
+  static ULNA_INLINE X sigmoid(X x) {
+    return logistic(x);
+  }
+  template <class X>
+  static ULNA_INLINE X silu(X x) {
+    return x * logistic(x);
+  }
   static ULNA_INLINE V hard_swish(V x) { return x * splat<V>(1.0f / 6) * clamp(x + splat<V>(3), V{}, splat<V>(6)); }
   static ULNA_INLINE V absolute(V x) {
     if constexpr (kSingle) return magnitude(x);
@@ -71,7 +81,9 @@ struct Chain : Link<T> {
       case ULNA_OP_FLOOR_MOD:
         return binary<floor_modulo>(link);
       case ULNA_OP_FLOOR:
-        return kUnary<round_down>;
+        return kUnary<floored>;
+      case ULNA_OP_CEIL:
+        return kUnary<round_up>;
       case ULNA_OP_ROUND:
         return kUnary<rounded>;
       case ULNA_OP_ROUND_AWAY:
@@ -83,7 +95,7 @@ struct Chain : Link<T> {
       case ULNA_OP_RSQRT:
         return kUnary<one_over_root>;
       case ULNA_OP_EXP:
-        return kUnary<exp>;
+        return kLongUnary<exp<Several>>;
       case ULNA_OP_LOG:
         return kUnary<log>;
       case ULNA_OP_SIN:
@@ -91,20 +103,25 @@ struct Chain : Link<T> {
         link.a = operation == ULNA_OP_COS;
         return kDoing<L::sine>;
       case ULNA_OP_TANH:
-        return kUnary<tanh>;
+        return kLongUnary<tanh<Several>>;
+      case ULNA_OP_LOGISTIC:
+        return kLongUnary<sigmoid<Several>>;
+      case ULNA_OP_SILU:
+        return kLongUnary<silu<Several>>;
       case ULNA_OP_ELU:
-        return kUnary<elu>;
+        return kLongUnary<elu<Several>>;
       default:
-        return kUnary<gelu>;
+        return kLongUnary<gelu<Several>>;
     }
   }
 
   static ULNA_INLINE Run* for_floats(int64_t operation, L& link) {
     if (operation == ULNA_OP_HARD_SWISH) return kUnary<hard_swish>;
-    if (operation == ULNA_OP_SILU) return kUnary<silu>;
-    if (operation == ULNA_OP_LOGISTIC) return kUnary<sigmoid>;
     if constexpr (kSingle) {
       if (operation != ULNA_OP_DIV) return for_singles(operation, link);
+    } else {
+      if (operation == ULNA_OP_SILU) return kUnary<silu<V>>;
+      if (operation == ULNA_OP_LOGISTIC) return kUnary<sigmoid<V>>;
     }
     return binary<quotient>(link);
   }
@@ -157,6 +174,8 @@ struct Chain : Link<T> {
         return binary<less_or_equal>(link);
       case ULNA_OP_ABS:
         return kUnary<absolute>;
+      case ULNA_OP_SIGN:
+        return kUnary<sign>;
       case ULNA_OP_SQUARE:
         return kUnary<square>;
       default:
@@ -209,6 +228,9 @@ struct Chain : Link<T> {
         if (instructions[length - 1].operation == ULNA_OP_AFFINE) (--link)->run = L::template scaled_end<Stored>;
       }
     });
+    if constexpr (kSame<T, int16_t>) {
+      if (kTypeBytes[operands[0].type] == 1) link->run = L::template end<uint8_t>;
+    }
     link->first = ULNA_TEMPORARIES;
   }
 };
@@ -236,6 +258,7 @@ bool link_chain(const UlnaStep& step, const UlnaOperand* operands, const int64_t
   link_in(ULNA_TYPE_FLOAT32, Tag<float>{});
   link_in(ULNA_TYPE_INT32, Tag<int32_t>{});
   link_in(ULNA_TYPE_INT64, Tag<int64_t>{});
+  link_in(ULNA_TYPE_INT16, Tag<int16_t>{});
   link_in(ULNA_TYPE_INT8, Tag<int8_t>{});
   link_in(ULNA_TYPE_UINT8, Tag<uint8_t>{});
 #if ULNA_HAS_HALF_ARITHMETIC

@@ -16,21 +16,21 @@ struct Link {
   using V = Vector<T, kWidth>;
   using Block = V[kVectors];
   // The block starts at element `i` of the frame's strips.
-  using Run = UlnaStatus(const Link*, const Frame&, size_t i, V, V, V, V, V, V, V, V);
+  // What it returns means nothing. Were it no vector, x86 would clear the registers' upper halves after every block.
+  using Run = V(const Link*, Frame&, size_t i, V, V, V, V, V, V, V, V);
 
   Run* run;
   // Places, or negative for none.
   int16_t first, second;
   T a, b;
 
-  ULNA_INLINE UlnaStatus take(const Frame& frame, size_t i, const Block& x) const {
+  ULNA_INLINE V take(Frame& frame, size_t i, const Block& x) const {
     return run(this, frame, i, x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]);
   }
 
   // The link that does kWork(link, frame, i, block).
   template <auto kWork>
-  static UlnaStatus doing(const Link* link, const Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6,
-                          V x7) {
+  static V doing(const Link* link, Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6, V x7) {
     Block x = {x0, x1, x2, x3, x4, x5, x6, x7};
     kWork(*link, frame, i, x);
     return link[1].take(frame, i, x);
@@ -88,41 +88,37 @@ struct Link {
   }
 
   // With wide vectors a block has too many instructions for the processor to reach the next one's loads early.
-  template <class Stored, bool kWrites>
+  template <class Stored>
   static ULNA_INLINE void fetch_ahead(const char* block) {
     constexpr int kLine = 64, kAhead = 2048, kLines = kVectorBytes > 16 ? kBlock * sizeof(Stored) / kLine : 0;
-    unroll<kLines>([&](auto line) ULNA_LAMBDA { __builtin_prefetch(block + kAhead + line * kLine, kWrites); });
+    unroll<kLines>([&](auto line) ULNA_LAMBDA { __builtin_prefetch(block + kAhead + line * kLine); });
   }
 
   // The first link, which sends each block of a strip down the chain.
   template <class Stored>
-  static UlnaStatus start(const void* links, const Frame& frame) {
+  static void start(const void* links, Frame& frame) {
     const Link* const link = static_cast<const Link*>(links);
     for (size_t i = 0, count = frame.count; i < count; i += kBlock) {
       Block x;
-      fetch_ahead<Stored, false>(frame.at(link->first, i));
+      fetch_ahead<Stored>(frame.at(link->first, i));
       read<Stored>(x, frame.at(link->first, i), link->b);
-      if (const UlnaStatus status = link[1].take(frame, i, x)) return status;
+      link[1].take(frame, i, x);
     }
-    return ULNA_OK;
   }
 
   template <class Stored>
-  static UlnaStatus end(const Link* link, const Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6,
-                        V x7) {
-    fetch_ahead<Stored, true>(frame.at(link->first, i));
+  static V end(const Link* link, Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6, V x7) {
     write<Stored>(frame.at(link->first, i), {x0, x1, x2, x3, x4, x5, x6, x7});
-    return ULNA_OK;
+    return x0;
   }
 
   // Narrowing leaves pipes idle, in which x * a + b comes nearly free.
   template <class Byte>
-  static UlnaStatus scaled_end(const Link* link, const Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6,
-                               V x7) {
+  static V scaled_end(const Link* link, Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6, V x7) {
     Block x = {x0, x1, x2, x3, x4, x5, x6, x7};
     each(x, [&, a = splat<V>(link->a), b = splat<V>(link->b)](int v) ULNA_LAMBDA { return multiply_add(x[v], a, b); });
     write<Byte>(frame.at(link->first, i), x);
-    return ULNA_OK;
+    return x0;
   }
 
   template <class Stored>
@@ -137,6 +133,21 @@ struct Link {
   template <auto kFunction>
   static ULNA_INLINE void unary(const Link&, const Frame&, size_t, Block& x) {
     each(x, [&](int v) ULNA_LAMBDA { return kFunction(x[v]); });
+  }
+
+  template <class Function>
+  static ULNA_INLINE void in_several(Block& x, Function&& function) {
+    unroll<kVectors / kSeveral>([&](auto group) ULNA_LAMBDA {
+      Several some;
+      unroll<kSeveral>([&](auto v) ULNA_LAMBDA { some.parts[v] = x[group * kSeveral + v]; });
+      some = function(some);
+      unroll<kSeveral>([&](auto v) ULNA_LAMBDA { x[group * kSeveral + v] = some.parts[v]; });
+    });
+  }
+
+  template <auto kFunction>
+  static ULNA_INLINE void long_unary(const Link&, const Frame&, size_t, Block& x) {
+    in_several(x, [](Several some) ULNA_LAMBDA { return kFunction(some); });
   }
 
   template <auto kFunction>
@@ -173,8 +184,9 @@ struct Link {
   static ULNA_INLINE void sine(const Link& link, const Frame&, size_t, Block& x) {
     V largest = {};
     unroll<kVectors>([&](auto v) ULNA_LAMBDA { largest = magnitude(x[v]) > largest ? magnitude(x[v]) : largest; });
-    const V turn = floats(link.a / 2);
-    if (fold(largest, kMax) < kNearAngle) return each(x, [&](int v) ULNA_LAMBDA { return near_sine(x[v], turn); });
+    const float turn = link.a / 2;
+    if (fold(largest, kMax) < kNearAngle)
+      return in_several(x, [&](Several some) ULNA_LAMBDA { return near_sine(some, turn); });
     each(x, [&](int v)
                 ULNA_LAMBDA { return magnitude(x[v]) < kNearAngle ? near_sine(x[v], turn) : far_sine(x[v], link.a); });
   }
@@ -193,13 +205,12 @@ struct Link {
   }
 
   // No tier has vector instructions for these. The link's `a` is the operation.
-  static UlnaStatus one_by_one(const Link* link, const Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6,
-                               V x7) {
+  static V one_by_one(const Link* link, Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6, V x7) {
     Block x = {x0, x1, x2, x3, x4, x5, x6, x7};
     char* const elements = reinterpret_cast<char*>(x);
     for (size_t at = 0; at < min<size_t>(kBlock, frame.count - i) * sizeof(T); at += sizeof(T)) {
       const T other = link->first >= 0 ? load<T>(frame.at(link->first, i) + at) : link->b;
-      if (link->a != ULNA_OP_POW && other == 0) return ULNA_DIVISION_BY_ZERO;
+      if (link->a != ULNA_OP_POW && other == 0) return frame.status = ULNA_DIVISION_BY_ZERO, x0;
       store(elements + at, integer_operation(static_cast<int>(link->a), load<T>(elements + at), other));
     }
     return link[1].take(frame, i, x);

@@ -44,13 +44,13 @@ void elementwise(Bounds& b) {
   const int64_t length = b.step.parameters / 3;
   if (!b.require(b.step.parameters % 3 == 1) || !b.between(length, 1, ULNA_MAX_INSTRUCTIONS)) return;
   const int64_t domain = b.words[0];
-  if (!b.between(domain, 0, ULNA_TYPE_COUNT - 1) || !b.require(domain != ULNA_TYPE_INT16)) return;
+  if (!b.between(domain, 0, ULNA_TYPE_COUNT - 1)) return;
   const auto* const instructions = reinterpret_cast<const UlnaInstruction*>(b.words + 1);
   for (int64_t i = 0; i < length; i++) b.require(is_sound(b, instructions[i]));
-  const unsigned types = kTypeBytes[domain] == 1 ? kByte : domain == ULNA_TYPE_FLOAT16 ? kHalf : kAnyType;
-  for (int i = 0; i < b.step.operands; i++) {
-    b.touch(i, i || domain <= ULNA_TYPE_FLOAT16 ? types : types & ~kHalf, b.channels(i));
-  }
+  const unsigned own = type_bit(static_cast<UlnaType>(domain));
+  const unsigned inputs = kTypeBytes[domain] == 1 ? kByte : kTypeBytes[domain] == 2 ? own : kAnyType;
+  b.touch(0, own == kInt16 ? kInt16 | kByte : own & (kFloat | kHalf) ? inputs : inputs & ~kHalf, b.channels(0));
+  for (int i = 1; i < b.step.operands; i++) b.touch(i, inputs, b.channels(i));
 }
 
 void lookup(Bounds& b) {

@@ -21,9 +21,9 @@ _IN_HALVES = (
 )
 # Rough cycles for one vector. Any other operation takes one.
 _CYCLES = {
-    **dict.fromkeys(("SQRT", "DIV", "FLOOR_DIV", "HARD_SWISH", "FLOOR", "ROUND_BETWEEN"), 3),
-    **dict.fromkeys(("RSQRT", "EXP", "LOGISTIC", "SILU", "ELU", "TANH"), 8),
-    **dict.fromkeys(("GELU", "LOG", "SIN", "COS", "FLOOR_MOD", "POW"), 14),
+    **dict.fromkeys(("SQRT", "DIV", "FLOOR_DIV", "HARD_SWISH", "SIGN", "ROUND_BETWEEN"), 3),
+    **dict.fromkeys(("RSQRT", "EXP", "LOGISTIC", "SILU", "ELU", "TANH", "GELU", "LOG"), 8),
+    **dict.fromkeys(("SIN", "COS", "FLOOR_MOD", "POW"), 14),
 }
 
 
@@ -36,10 +36,10 @@ def type_code(dtype: DType) -> int:
     return int(getattr(lib, f"ULNA_TYPE_{_STORED_AS.get(dtype, dtype).name}"))
 
 
-def _stays_within_bytes(node: Expression) -> bool:
+def _only_chooses(node: Expression) -> bool:
     if node.number is not None:
         return node.number in (0, 1)
-    return node.operation in _CHOICES and all(map(_stays_within_bytes, node.arguments))
+    return node.operation in _CHOICES and all(map(_only_chooses, node.arguments))
 
 
 def _suits_halves(node: Expression) -> bool:
@@ -48,12 +48,15 @@ def _suits_halves(node: Expression) -> bool:
 
 
 def narrowest_domain(root: Expression, result: DType, in_halves: bool) -> DType:
-    """A chain that only compares bytes and picks among them need not widen them."""
-    types = {leaf.dtype for leaf in root.leaves} | {result}
+    """A chain that only compares narrow integers and picks among them need not widen them."""
+    inputs = {leaf.dtype for leaf in root.leaves}
+    types = inputs | {result}
     if in_halves and types == {DType.FLOAT16} and _suits_halves(root):
         return DType.FLOAT16
+    if inputs == {DType.INT16} and result in (DType.INT16, DType.BOOL) and _only_chooses(root):
+        return DType.INT16
     signs = types - {DType.BOOL} or {DType.UINT8}
-    return signs.pop() if signs in ({DType.INT8}, {DType.UINT8}) and _stays_within_bytes(root) else root.domain
+    return signs.pop() if signs in ({DType.INT8}, {DType.UINT8}) and _only_chooses(root) else root.domain
 
 
 class Chain:

@@ -60,8 +60,6 @@ FORMULAS: dict[str, Formula] = {
     "GREATER": lambda layer, left, right: right.apply("LESS", left),
     "GREATER_EQUAL": lambda layer, left, right: right.apply("LESS_EQUAL", left),
     "NEG": lambda layer, x: -x,
-    "SIGN": lambda layer, x: x.like(0).apply("LESS", x) - x.apply("LESS", 0),
-    "CEIL": lambda layer, x: -(-x).apply("FLOOR"),
     "LEAKY_RELU": lambda layer, x: x.apply("PRELU", layer.options["alpha"]),
     "GELU": _gelu,
     **dict.fromkeys(("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"), _clamp),
@@ -71,7 +69,7 @@ FORMULAS: dict[str, Formula] = {
         name: _operation(name)
         for name in ("ABS", "SQUARE", "FLOOR", "ROUND", "SQRT", "RSQRT", "EXP", "LOG", "SIN", "COS")
     },
-    **{name: _operation(name) for name in ("TANH", "ELU", "LOGISTIC", "HARD_SWISH")},
+    **{name: _operation(name) for name in ("CEIL", "SIGN", "TANH", "ELU", "LOGISTIC", "HARD_SWISH")},
 }
 
 
