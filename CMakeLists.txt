@@ -14,7 +14,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_options(
   -O2 -std=c++20 -fno-exceptions -fno-rtti -fno-threadsafe-statics -ffp-contract=off -fno-math-errno
-  -fno-strict-aliasing -fvisibility=hidden -ffunction-sections -fdata-sections
+  -fomit-frame-pointer -fno-strict-aliasing -fvisibility=hidden -ffunction-sections -fdata-sections
   -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi $<$<BOOL:${ULNA_WERROR}>:-Werror>
   $<$<AND:$<CONFIG:Release>,$<BOOL:${ULNA_ZIG}>>:-g0>)
 

@@ -80,10 +80,10 @@ typedef struct UlnaOperand {
 
 // Each kernel's operands, in order, with its parameters.
 typedef enum UlnaKernel {
-  ULNA_KERNEL_CONVOLVE,         // output, input, packed weights, [residual], [row terms]: UlnaConvolve
-  ULNA_KERNEL_DEPTHWISE,        // output, input, packed weights: UlnaConvolve
-  ULNA_KERNEL_PACK,             // packed weights, weights, [bias], [scales], [extra], [tap scales]: UlnaPack
-  ULNA_KERNEL_WINDOW_SUMS,      // row terms, input: UlnaWindowSums
+  ULNA_KERNEL_CONVOLVE,     // output, input, packed weights, [residual], [row terms], [residual's gains]: UlnaConvolve
+  ULNA_KERNEL_DEPTHWISE,    // output, input, packed weights: UlnaConvolve
+  ULNA_KERNEL_PACK,         // packed weights, weights, [bias], [scales], [extra], [tap scales]: UlnaPack
+  ULNA_KERNEL_WINDOW_SUMS,  // row terms, input: UlnaWindowSums
   ULNA_KERNEL_QUANTIZE_ROWS,    // output, input, row terms (written): UlnaQuantizeRows
   ULNA_KERNEL_WINOGRAD_INPUT,   // transformed tiles, input: UlnaWinograd
   ULNA_KERNEL_WINOGRAD_OUTPUT,  // output, products, [bias], [residual], [slopes, or for bytes scales]: UlnaWinograd
@@ -91,7 +91,7 @@ typedef enum UlnaKernel {
   ULNA_KERNEL_LOOKUP,           // output, input, table of 256 bytes
   ULNA_KERNEL_POOL,             // output, input: UlnaPool
   ULNA_KERNEL_REDUCE,           // output, input: UlnaReduce
-  ULNA_KERNEL_SOFTMAX,          // output, input: UlnaSoftmax
+  ULNA_KERNEL_SOFTMAX,          // output, input, [row terms (written), whose scale then does the division]: UlnaSoftmax
   ULNA_KERNEL_NORMALIZE,        // output, input, [gain], [bias]: UlnaNormalize
   ULNA_KERNEL_INTERPOLATE,      // output, input, samples: UlnaInterpolate
   ULNA_KERNEL_COPY,             // output, input

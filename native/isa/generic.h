@@ -125,6 +125,13 @@ ULNA_INLINE T opaque(T offset) {
   return offset;
 }
 
+// The same, and it stays inside its loop.
+template <class T>
+ULNA_INLINE T pinned(T offset) {
+  __asm__ volatile("" : "+r"(offset));
+  return offset;
+}
+
 // Between each lane's four bytes side by side and the order that `dot` takes them in.
 template <class V>
 ULNA_INLINE V in_dot_order(V lanes) {
@@ -147,13 +154,17 @@ ULNA_INLINE void copy_few(char* to, const char* from, size_t size) {
   }
 }
 
-// The first `size` bytes of a vector. The rest is zero, and its memory is not touched.
 template <class V>
-ULNA_INLINE V load_first(Tag<V>, const void* from, size_t size) {
-  if (size >= sizeof(V)) return load<V>(from);
+ULNA_INLINE V load_few(const void* from, size_t size) {
   V value = {};
   copy_few<sizeof(V) / 2>(reinterpret_cast<char*>(&value), static_cast<const char*>(from), size);
   return value;
+}
+
+// The first `size` bytes of a vector. The rest is zero, and its memory is not touched.
+template <class V>
+ULNA_INLINE V load_first(Tag<V>, const void* from, size_t size) {
+  return size >= sizeof(V) ? load<V>(from) : load_few<V>(from, size);
 }
 
 template <class V>

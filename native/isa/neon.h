@@ -68,6 +68,15 @@ ULNA_INLINE V load_afresh(Tag<V>, const void* from) {
   return as<V>(Words(*static_cast<const volatile Unaligned*>(from)));
 }
 
+// Channels usually come in fours, so half a vector is the commonest part of one.
+template <class V>
+  requires(sizeof(V) == kVectorBytes)
+ULNA_INLINE V load_first(Tag<V>, const void* from, size_t size) {
+  if (size >= kVectorBytes) return load<V>(from);
+  if (size == 8) return as<V>(Vector<uint64_t, 2>{load<uint64_t>(from)});
+  return load_few<V>(from, size);
+}
+
 // The first kCount lanes. Hiding them keeps a multiplication by lane from becoming a broadcast.
 template <class V, class Lane, int kCount>
 ULNA_INLINE V load_lanes(const void* from) {

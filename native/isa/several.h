@@ -35,6 +35,16 @@ ULNA_INLINE V all(float x) {
   }
 }
 
+ULNA_INLINE Several load_several(const char* from) {
+  Several some;
+  unroll<kSeveral>([&](auto i) ULNA_LAMBDA { some.parts[i] = load<Floats>(from + i * kVectorBytes); });
+  return some;
+}
+
+ULNA_INLINE void store_several(char* to, Several some) {
+  unroll<kSeveral>([&](auto i) ULNA_LAMBDA { store(to + i * kVectorBytes, some.parts[i]); });
+}
+
 ULNA_INLINE Several min(Several a, Several b) { return by_parts(kMin, a, b); }
 ULNA_INLINE Several max(Several a, Several b) { return by_parts(kMax, a, b); }
 ULNA_INLINE Several multiply_add(Several a, Several b, Several c) {

@@ -5,10 +5,16 @@ namespace ulna::ULNA_TIER {
 namespace {
 
 template <class V, int kHeight, int kWidth, class Pixel>
-ULNA_INLINE void add_residual(V (&values)[kHeight][kWidth], ptrdiff_t last, Pixel&& pixel) {
+ULNA_INLINE void add_residual(V (&values)[kHeight][kWidth], ptrdiff_t last, const char* gains, Pixel&& pixel) {
+  V factors[kWidth];
+  unroll<kWidth>([&](auto v) ULNA_LAMBDA {
+    const size_t size = v + 1 == kWidth ? last * sizeof(V{}[0]) : sizeof(V);
+    factors[v] = __builtin_expect(!gains, true) ? splat<V>(1) : load_first<V>(gains + v * kVectorBytes, size);
+  });
   const auto add = [&](auto&& last_vector) ULNA_LAMBDA {
     over_tile<kHeight, kWidth>([&](auto m, auto v) ULNA_LAMBDA {
-      values[m][v] += v + 1 == kWidth ? last_vector(m) : load<V>(pixel(m) + v * kVectorBytes);
+      const V residual = v + 1 == kWidth ? last_vector(m) : load<V>(pixel(m) + v * kVectorBytes);
+      values[m][v] = multiply_add(residual, factors[v], values[m][v]);
     });
   };
   const auto read = [&](int m, ptrdiff_t count) ULNA_LAMBDA {
@@ -37,7 +43,8 @@ ULNA_INLINE void tile(const Block& block, const Panel& panel, ptrdiff_t first) {
   const auto output = [&](int m) ULNA_LAMBDA { return pixel(kOutput, m) + skip; };
   const auto store_values = [&](auto& values) ULNA_LAMBDA {
     if (finish.any(Finish::kResidual)) {
-      add_residual(values, last, [&](int m) ULNA_LAMBDA { return pixel(kResidual, m) + skip; });
+      add_residual(values, last, block.gains ? block.gains + skip : nullptr,
+                   [&](int m) ULNA_LAMBDA { return pixel(kResidual, m) + skip; });
     }
     store_reals(values, finish, panel.start, last, output);
   };
@@ -133,12 +140,6 @@ __attribute__((noinline)) void widened_panel(Block& block, ptrdiff_t vectors, pt
       from += kWidth * kVectorBytes;
     }
   });
-  for (ptrdiff_t v = 0; v < vectors; v++) {
-    // The only tap's scales join the panel's.
-    const Floats scales = load_as<float, Half>(from + v * sizeof(Halves));
-    Ints &scale = widened[ULNA_PANEL_SCALE * vectors + v], &sum = widened[ULNA_PANEL_SUM * vectors + v];
-    scale = as<Ints>(as<Floats>(scale) * scales), sum = as<Ints>(scales == 0.0f ? Floats{} : as<Floats>(sum) / scales);
-  }
   block.panel.start = reinterpret_cast<const char*>(widened);
   one_panel<typename Arithmetic::Widened>(block, vectors, pixels);
 }
@@ -171,6 +172,7 @@ void convolve_with(const Call& call) {
   const UlnaConvolve& p = call.as<UlnaConvolve>();
   Block block;
   Panel& panel = block.panel;
+  block.gains = call.operands[kGains].data;
   panel.finish = finish_of(p, call.operands[kOutput].type);
   if (call.operands[kResidual].data) panel.finish.flags |= Finish::kResidual;
   if (call.operands[kRowTerms].data) panel.finish.flags |= Finish::kRowTerms;

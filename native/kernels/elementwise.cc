@@ -24,11 +24,6 @@ class Passes {
   Bytes temporaries_[ULNA_TEMPORARIES][kBlockVectors];
 };
 
-ULNA_INLINE void copy_vectors(char* to, const char* from, ptrdiff_t size, auto&& put) {
-#pragma GCC unroll 1
-  for (ptrdiff_t i = 0; i < size; i += kVectorBytes) put(to + i, load_first<Bytes>(from + i, size - i), size - i);
-}
-
 // Whole blocks are used where they lie, and the rest passes through buffers.
 ULNA_INLINE UlnaStatus over_dense(const Call& call, ptrdiff_t total) {
   Passes passes(call);
@@ -47,13 +42,19 @@ ULNA_INLINE UlnaStatus over_dense(const Call& call, ptrdiff_t total) {
     const ptrdiff_t size = heading.element_bytes[i];
     char* const buffer = reinterpret_cast<char*>(buffers[i]);
     passes.frame.operand(i) = {buffer, size};
-    copy_vectors(buffer, call.operands[i].data + whole * size, i ? rest * size : 0,
-                 [](char* to, Bytes x, size_t) ULNA_LAMBDA { store(to, x); });
+    const char* const from = call.operands[i].data + whole * size;
+    // Zeros follow, since a function may take its slow way for what was left on the stack.
+#pragma GCC unroll 1
+    for (ptrdiff_t at = 0; i && at < heading.block * size; at += kVectorBytes) {
+      store(buffer + at, at < rest * size ? load_first<Bytes>(from + at, rest * size - at) : Bytes{});
+    }
   }
   const UlnaStatus status = passes.run(rest);
   const ptrdiff_t size = heading.element_bytes[0];
-  copy_vectors(call.operands[0].data + whole * size, reinterpret_cast<char*>(buffers[0]), status ? 0 : rest * size,
-               [](char* to, Bytes x, size_t left) ULNA_LAMBDA { store_first(to, x, left); });
+  char* const to = call.operands[0].data + whole * size;
+#pragma GCC unroll 1
+  for (ptrdiff_t at = 0; at < rest * size; at += kVectorBytes)
+    store_first(to + at, buffers[0][at / kVectorBytes], rest * size - at);
   return status;
 }
 

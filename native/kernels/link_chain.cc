@@ -217,7 +217,14 @@ struct Chain : Link<T> {
       *link = {nullptr, has_place ? use(a) : int16_t{-1}, operation == ULNA_OP_SELECT ? use(b) : int16_t{-1}, number(a),
                number(b)};
       if (link == links) {
-        with_stored_type(type_of(a), [&]<class Stored>(Tag<Stored>) { heading.start = L::template start<Stored>; });
+        with_stored_type(type_of(a), [&]<class Stored>(Tag<Stored>) {
+          heading.start = L::template start<Stored>;
+          if constexpr (kSingle && sizeof(Stored) == 1) {
+            if (length > 1 && next[1].operation == ULNA_OP_MUL && next[1].a < 0) {
+              heading.start = L::template start<Stored, true>, link->a = number((++next)->b);
+            }
+          }
+        });
       } else {
         link->run = function_for(operation, *link, type_of(link->first));
       }

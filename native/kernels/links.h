@@ -94,14 +94,15 @@ struct Link {
     unroll<kLines>([&](auto line) ULNA_LAMBDA { __builtin_prefetch(block + kAhead + line * kLine); });
   }
 
-  // The first link, which sends each block of a strip down the chain.
-  template <class Stored>
+  // The first link, which sends each block of a strip down the chain. It may multiply by `a` too.
+  template <class Stored, bool kScales = false>
   static void start(const void* links, Frame& frame) {
     const Link* const link = static_cast<const Link*>(links);
     for (size_t i = 0, count = frame.count; i < count; i += kBlock) {
       Block x;
       fetch_ahead<Stored>(frame.at(link->first, i));
       read<Stored>(x, frame.at(link->first, i), link->b);
+      if constexpr (kScales) each(x, [&, scale = splat<V>(link->a)](int v) ULNA_LAMBDA { return x[v] * scale; });
       link[1].take(frame, i, x);
     }
   }

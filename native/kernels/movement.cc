@@ -77,7 +77,8 @@ __attribute__((noinline)) UlnaStatus copy_strided(const Call& call) {
 }
 
 ULNA_INLINE bool is_one_run(const Call& call, ptrdiff_t element) {
-  return call.rows * call.columns == 1 && call.operands[0].channel == element && call.operands[1].channel == element;
+  const bool dense = call.operands[0].channel == element && call.operands[1].channel == element;
+  return call.rows * call.columns == 1 && (dense || call.channels == 1);
 }
 
 ULNA_INLINE void look_up_run(const Table& table, char* to, const char* from, ptrdiff_t size) {

@@ -6,7 +6,7 @@ namespace ulna::ULNA_TIER {
 
 // Pixels go through all panels in blocks, so that their addresses are worked out once. Every tile height divides it.
 constexpr int kBlockPixels = 240, kLocatedTogether = 8;
-enum { kOutput, kInput, kWeights, kResidual, kRowTerms, kOperands };
+enum { kOutput, kInput, kWeights, kResidual, kRowTerms, kOperands, kGains = kOperands };
 
 // What all tiles of a panel share.
 struct Panel {
@@ -21,7 +21,7 @@ struct Block {
   Panel panel;
   // The tiles fetch the next panel between them, so that it need not come from memory when its turn comes.
   mutable const char* ahead;
-  const char* end_of_next;
+  const char *end_of_next, *gains;
   char* pixels[kOperands][kBlockPixels + kLocatedTogether];
 };
 
@@ -112,8 +112,8 @@ ULNA_INLINE void multiply_run(Sum (&sums)[kHeight][kWidth], const char* const (&
     });
     at = opaque(at + lanes * kLaneBytes);
   };
-  // An emulated dot product has few registers to spare for loading ahead.
-  constexpr int kMost = kSame<Sum, Ints> && kEmulatesDot ? 2 : 4;
+  // An emulated dot product has no registers to spare for loading ahead.
+  constexpr int kMost = kSame<Sum, Ints> && kEmulatesDot ? kLeast : 4;
   while (kMost > kLeast && at <= end - kMost * kLaneBytes) take(Index<kMost>{});
   while (at < end) take(Index<kLeast>{});
 #else

@@ -37,13 +37,14 @@ ULNA_INLINE void write(char* row, ptrdiff_t channels, Value&& value) {
 }
 
 // 2^x for x up to zero, within 4 parts in a million, and zero from -127 down. No step needs a copy of a constant.
-ULNA_INLINE Floats falling_power(Floats x) {
+template <class V>
+ULNA_INLINE V falling_power(V x) {
   constexpr float kRounder = 0x1.8p23f + 127;
-  const Floats bounded = max(floats(-127), x), rounded = bounded + kRounder;
-  const Floats whole = as<Floats>(as<Words>(rounded) << 23), rest = bounded - (rounded - kRounder),
-               square = rest * rest;
-  const Floats low = multiply_add(square, floats(0.24024098f), rest * 0.69312418f);
-  const Floats high = multiply_add(square, floats(0.00958286f), rest * 0.05590644f);
+  const V bounded = max(all<V>(-127), x), rounded = bounded + kRounder;
+  const V whole = by_parts([](Floats bits) ULNA_LAMBDA { return as<Floats>(as<Words>(bits) << 23); }, rounded);
+  const V rest = bounded - (rounded - kRounder), square = rest * rest;
+  const V low = multiply_add(square, all<V>(0.24024098f), rest * 0.69312418f);
+  const V high = multiply_add(square, all<V>(0.00958286f), rest * 0.05590644f);
   return multiply_add(multiply_add(high, square, low), whole, whole);
 }
 
@@ -57,7 +58,7 @@ ULNA_INLINE Floats read(const char* row, ptrdiff_t channel, ptrdiff_t count) {
 UlnaStatus softmax(const Call& call) {
   const float beta = float_of(call.as<UlnaSoftmax>().beta), rate = beta * kLog2E;
   const bool logarithm = call.as<UlnaSoftmax>().logarithm;
-  const Operand output = call.operands[0], input = call.operands[1];
+  const Operand output = call.operands[0], input = call.operands[1], terms = call.operands[2];
   const ptrdiff_t channels = call.channels;
   float peaks[kPixelsInFlight], sums[kPixelsInFlight];
   in_passes(
@@ -70,13 +71,24 @@ UlnaStatus softmax(const Call& call) {
       [&](int i, ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
         const char* const from = input.at(y, x);
         char* const to = output.at(y, x);
-        sums[i] = over_channels(channels, 0, kAdd, [&, peak = peaks[i]](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
-          const Floats weight = falling_power((read(from, c, count) - peak) * rate);
-          store_first(to + 4 * c, weight, 4 * count);
-          return weight;
+        const float peak = peaks[i];
+        Several totals = {};
+        ptrdiff_t done = 0;
+        for (; done + kSeveral * kLanes <= channels; done += kSeveral * kLanes) {
+          const Several weights = falling_power((load_several(from + 4 * done) - peak) * rate);
+          store_several(to + 4 * done, weights), totals = totals + weights;
+        }
+        Floats total = totals.parts[0];
+        unroll<kSeveral, 1>([&](auto part) ULNA_LAMBDA { total += totals.parts[part]; });
+        in_vectors(channels - done, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
+          const Floats weights = falling_power((read(from, done + c, count) - peak) * rate);
+          store_first(to + 4 * (done + c), weights, 4 * count);
+          total += lane_numbers<Ints>() < static_cast<int32_t>(count) ? weights : Floats{};
         });
+        sums[i] = fold(total, kAdd);
       },
       [&](int i, ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
+        if (terms.data) return store(terms.at(y, x), Vector<float, 2>{0, 1 / sums[i]});
         char* const to = output.at(y, x);
         if (!logarithm) {
           return write(to, channels, [&, scale = floats(1 / sums[i])](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {

@@ -116,7 +116,7 @@ void pack_vector(const Call& call, const Format format, ptrdiff_t row, ptrdiff_t
   const UlnaPack p = call.as<UlnaPack>();
   const Operand weights = call.operands[1];
   const Source<Arithmetic, Stored> source = {static_cast<int32_t>(p.weight_zero)};
-  const Floats scales = per_channel<float>(call.operands[3], row, channel, channels, 1) * float_of(p.multiplier);
+  Floats scales = per_channel<float>(call.operands[3], row, channel, channels, 1) * float_of(p.multiplier);
   const Floats factor = p.prescaled ? scales : splat<Floats>(1);
   const ptrdiff_t row_stride = width * format.row_bytes;
   char* to = panel + width * ULNA_PANEL_HEADER_ROWS * format.header_bytes + place * format.row_bytes;
@@ -162,10 +162,13 @@ void pack_vector(const Call& call, const Format format, ptrdiff_t row, ptrdiff_t
     if (holds) emit(Sum{});
     if (kMayPair && format.nibbles) {
       const Operand& given = call.operands[5];
-      Halves tap_scales = splat<Halves>(0x3c00);
+      const Halves ones = splat<Halves>(0x3c00);
+      Halves tap_scales = ones;
       for (ptrdiff_t i = 0; given.data && i < channels; i++) {
         tap_scales[i] = load<uint16_t>(given.at(row, 0) + (channel + i) * given.channel + tap * sizeof(Half));
       }
+      // The only tap's scales join the panel's, so that a kernel may pass over them.
+      if (p.taps == 1) scales *= from_half(tap_scales), tap_scales = ones;
       store(to + place * (sizeof(Halves) - format.row_bytes), tap_scales), to += width * sizeof(Halves);
       scaled_total += to_floats(total) * from_half(tap_scales), total = Sum{};
     }

@@ -167,8 +167,9 @@ void transform_output(const Call& call) {
         }
       };
       char* const corner = output.at(row, column) + c * (kToBytes ? 1 : kElement);
-      const auto place = [&](ptrdiff_t y, ptrdiff_t x)
-                             ULNA_LAMBDA { return corner + y * p.pixel_row + x * p.pixel_column; };
+      // Hiding the strides keeps the compiler from working out every place ahead, and spilling them all.
+      const ptrdiff_t down = pinned(p.pixel_row), across = pinned(p.pixel_column);
+      const auto place = [&](ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA { return corner + y * down + x * across; };
       const char* from = points.at(row, column) - p.point_stride;
       const V start = bias ? read(bias) : V{};
       const Real factor = as<Real>(factors ? read(factors) : V{});
@@ -195,9 +196,9 @@ void transform_output(const Call& call) {
       } else {
         const auto finish = [&](auto&& over, V(&tile)[kTile][kTile]) ULNA_LAMBDA {
           if (residual.data) {
-            over([&](auto y, auto x) ULNA_LAMBDA {
-              tile[y][x] += read(residual.at(row, column) + y * p.residual_row + x * p.residual_column);
-            });
+            const ptrdiff_t its_down = pinned(p.residual_row), its_across = pinned(p.residual_column);
+            over([&](auto y, auto x)
+                     ULNA_LAMBDA { tile[y][x] += read(residual.at(row, column) + y * its_down + x * its_across); });
           }
           if (factors)
             over([&](auto y, auto x) ULNA_LAMBDA { tile[y][x] = tile[y][x] < 0 ? tile[y][x] * factor : tile[y][x]; });

@@ -89,7 +89,8 @@ void reduce(Bounds& b) {
 }
 
 void softmax(Bounds& b) {
-  if (!b.parameters<UlnaSoftmax>(2)) return;
+  if (!b.parameters<UlnaSoftmax>(3)) return;
+  if (b.present(2)) b.touch(2, kInt32, Reach::bytes(8)), b.writes(2);
   b.touch(0, kFloat, b.dense(0));
   b.touch(1, kFloat, b.dense(1));
 }

@@ -72,7 +72,7 @@ const UlnaWinograd* winograd(Bounds& b, int operands, int points, unsigned types
 }  // namespace
 
 void convolve(Bounds& b) {
-  const auto* p = b.parameters<UlnaConvolve>(5);
+  const auto* p = b.parameters<UlnaConvolve>(6);
   if (!p || !b.between(p->panel_vectors, 1, 4) || !b.between(p->run, 1, INT32_MAX)) return;
   const Format format = format_of(b.tier, p->arithmetic, p->nibbles);
   const int64_t depth = format.depth, panel = p->panel_vectors * format.channels;
@@ -84,6 +84,7 @@ void convolve(Bounds& b) {
   b.touch(1, format.inputs, window.times(p->groups, p->group_input_stride));
   b.touch_fixed(2, kAnyType, repeated(packed(b, format, p->taps.height, p->taps.width, p->run), p->groups));
   if (b.present(3)) b.touch(3, format.outputs & (kFloat | kHalf), outputs(3));
+  if (b.present(5)) b.touch_fixed(5, format.outputs & (kFloat | kHalf), outputs(5));
   if (b.present(4) || p->nibbles) b.touch(4, kInt32, Reach::bytes(8));
 }
 

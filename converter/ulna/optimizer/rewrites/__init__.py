@@ -13,6 +13,7 @@ from ulna.optimizer.rewrites import (
     fuse_finish,
     fuse_norm,
     fuse_scale,
+    fuse_softmax,
     move_transposes,
     reshapes,
     transposes,
@@ -42,5 +43,5 @@ PORTABLE_PASSES: tuple[Pass, ...] = (*_SIMPLIFY, (*_FOLD, fold_pad.AS_SAME, clam
 NATIVE_PASSES: tuple[Pass, ...] = (
     *_SIMPLIFY,
     (*_FOLD, fold_pad.RULE, fuse_norm.RULE, *convolve_before_resize.RULES),
-    (fuse_scale.RULE, *fuse_finish.RULES, clamps.AS_BOUNDS),
+    (fuse_softmax.RULE, fuse_scale.RULE, *fuse_finish.RULES, fuse_finish.GAINS, clamps.AS_BOUNDS),
 )

@@ -1,12 +1,13 @@
 """A float product takes over what follows it: first a residual, then slopes below zero, then a clamp.
 
-The residual and the slopes become further inputs, whose positions the options "residual" and "slopes" hold.
+The residual and the slopes become further inputs, whose positions the options "residual" and "slopes" hold. So do
+the "gains" of a residual `x * gains + shifts`, as a normalization leaves it; its shifts join the bias.
 """
 
 from __future__ import annotations
 
 from ulna.ir import DType, Graph, Layer, Tensor
-from ulna.optimizer.rewrites.rule import Rule, substitute
+from ulna.optimizer.rewrites.rule import Rule, is_fixed, substitute
 
 _PRODUCTS = ("CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL")
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -56,6 +57,49 @@ def _check_slopes(graph: Graph, product: Layer, prelu: Layer) -> str | None:
     return _refusal(graph, product, prelu)
 
 
+def _scaled_residual(graph: Graph, shift: Layer, product: Layer) -> tuple[Tensor, Tensor, Tensor] | None:
+    """x, the gains and the shifts."""
+
+    def operands(layer: Layer | None, op: str, reader: Layer) -> tuple[Tensor, Tensor] | None:
+        if (
+            not layer
+            or layer.op != op
+            or layer.options[_ACTIVATION] != "NONE"
+            or graph.sole_consumer(layer.output) is not reader
+        ):
+            return None
+        moving, fixed = sorted(layer.present_inputs(), key=is_fixed)
+        fits = is_fixed(fixed) and fixed.shape == product.output.shape[-1:] and moving.shape == layer.output.shape
+        return (moving, fixed) if fits and not moving.is_variable else None
+
+    outer = operands(shift, "ADD", product)
+    inner = outer and operands(outer[0].producer, "MUL", shift)
+    return (*inner, outer[1]) if outer and inner else None
+
+
+def _check_gains(graph: Graph, shift: Layer, product: Layer) -> str | None:
+    position, bias = product.options.get("residual"), product.optional_input(2)
+    if position is None or product.inputs[position] is not shift.output or product.inputs.count(shift.output) > 1:
+        return "the sum is not the product's residual"
+    if "gains" in product.options or (bias and not (is_fixed(bias) and bias.rank == 1)):
+        return "the product has no room for gains and shifts"
+    return (
+        None if _scaled_residual(graph, shift, product) else "the residual is not scaled and shifted channel by channel"
+    )
+
+
+def _take_gains(graph: Graph, shift: Layer, product: Layer) -> None:
+    parts, inputs, adding = _scaled_residual(graph, shift, product), list(product.inputs), []
+    assert parts is not None
+    inputs[product.options["residual"]], gains, shifts = parts
+    if bias := inputs[2]:
+        adding = [Layer("ADD", [bias, shifts], [Tensor(DType.FLOAT32, shifts.shape)], {_ACTIVATION: "NONE"})]
+    inputs[2] = adding[0].output if adding else shifts
+    options = {**product.options, "gains": len(inputs)}
+    substitute(graph, product, *adding, Layer(product.op, [*inputs, gains], product.outputs, options))
+
+
+GAINS = Rule(("ADD",), ("FULLY_CONNECTED",), _check_gains, _take_gains)
 RULES = (
     Rule(
         _PRODUCTS,

@@ -31,6 +31,8 @@ class Finish:
     high: float = math.inf
     residual: View | None = None
     slopes: View | None = None
+    # What each channel of the residual is multiplied by.
+    gains: View | None = None
 
     @classmethod
     def of(cls, context: Context, layer: Layer) -> Finish:
@@ -41,15 +43,14 @@ class Finish:
             # The result may be kept in a wider type than its own, which does not saturate.
             least, most = ((limit - zero) * scale for limit in INTEGER_RANGES[dtype])
             low, high = (min(most, max(least, bound)) for bound in (low, high))
-        residual, slopes = (layer.options.get(name) for name in ("residual", "slopes"))
+        residual, slopes, gains = (layer.options.get(name) for name in ("residual", "slopes", "gains"))
+        reals, shape = HALVES if context.is_in_halves(layer) else FLOATS, layer.output.shape
         return cls(
             low,
             high,
-            residual
-            and context.dense(layer.input(residual), HALVES if context.is_in_halves(layer) else FLOATS).broadcast(
-                layer.output.shape
-            ),
+            residual and context.dense(layer.input(residual), reals).broadcast(shape),
             slopes and context.reshaped(context.raw(layer.input(slopes)), (layer.input(slopes).size,)),
+            gains and context.dense(layer.input(gains), reals).broadcast(shape),
         )
 
 

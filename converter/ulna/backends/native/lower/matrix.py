@@ -7,6 +7,7 @@ from dataclasses import replace
 from ulna.backends.native.context import Context
 from ulna.backends.native.lower.dynamic import multiply_by_nibbles, with_real_bias
 from ulna.backends.native.lower.finish import Finish
+from ulna.backends.native.lower.normalization import undivided_softmax
 from ulna.backends.native.lower.products import (
     as_taps,
     as_windows,
@@ -31,12 +32,13 @@ def multiply_rows(
     weights: Weights,
     finish: Finish = Finish(),  # noqa: B008  It is frozen.
     asymmetric: bool | None = None,
+    terms: View | None = None,
 ) -> None:
     """output[..., channel] = rows[..., element] times weights[matrix..., channel, element].
 
-    Unless `asymmetric` is None, the rows are floats that are first quantized in that way.
+    Unless `asymmetric` is None, the rows are floats that are first quantized in that way. `terms` are row terms.
     """
-    rows, terms = context.with_dense_channels(rows), None
+    rows = context.with_dense_channels(rows)
     if asymmetric is not None:
         rows, terms = quantized_rows(context, rows, asymmetric)
         weights = with_real_bias(weights)
@@ -65,7 +67,11 @@ def _swapped(view: View) -> View:
 @lowers("BATCH_MATMUL")
 def _batch_matmul(context: Context, layer: Layer) -> None:
     left, right, result = layer.input(0), layer.input(1), layer.output
-    rows, weights = context.view(left, input_storage(context, left)), Weights.of(context, right, channel_axis=None)
+    weights, terms = Weights.of(context, right, channel_axis=None), None
+    if "softmax" in layer.options:
+        rows, terms = undivided_softmax(context, left, layer.options["softmax"])
+    else:
+        rows = context.view(left, input_storage(context, left))
     weights = replace(weights, multiplier=weights.multiplier * layer.options.get("scale", 1.0))
     columns = weights.values if layer.options["adj_y"] else _swapped(weights.values)
     if columns.size == columns.shape[-2] * columns.shape[-1]:
@@ -78,5 +84,5 @@ def _batch_matmul(context: Context, layer: Layer) -> None:
         context.copy(context.embed_number(output.storage.zero, output.dtype), output)
     else:
         rows = _swapped(rows) if layer.options["adj_x"] else rows
-        multiply_rows(context, output, rows, weights.arranged(columns), finish, asymmetric)
+        multiply_rows(context, output, rows, weights.arranged(columns), finish, asymmetric, terms)
     finish_output(context, result, output)

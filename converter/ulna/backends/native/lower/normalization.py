@@ -1,14 +1,16 @@
-"""Layer and RMS normalization, which rewrites put together from their parts, and L2 normalization."""
+"""Operators that rescale each pixel's channels: softmax, and layer, RMS and L2 normalization."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ulna.backends.native.context import Context
 from ulna.backends.native.expression import real
+from ulna.backends.native.lower.products import ROW_TERMS
 from ulna.backends.native.lower.registry import lowers
 from ulna.backends.native.step import parameters
-from ulna.backends.native.view import FLOATS
+from ulna.backends.native.view import FLOATS, View
 from ulna.ir import DType, Layer, Tensor
 
 
@@ -33,3 +35,27 @@ def _normalize(context: Context, layer: Layer) -> None:
 def _l2_normalization(context: Context, layer: Layer) -> None:
     # TFLite bounds the norm from below only for floats.
     _emit(context, layer, (None, None), share=1.0, least=1e-6 if layer.output.dtype is DType.FLOAT32 else 1e-30)
+
+
+def _emit_softmax(
+    context: Context, source: Tensor, beta: float, output: View, terms: View | None = None, logarithm: bool = False
+) -> None:
+    rows = context.dense(source, FLOATS) if beta >= 0 else context.evaluate(-context.real(source), shape=source.shape)
+    words = parameters("UlnaSoftmax", beta=math.fabs(beta), logarithm=logarithm)
+    context.emit("SOFTMAX", [output, rows, terms], words, lead=source.rank - 1, cycles=8, writes=(0, 2))
+
+
+@lowers("SOFTMAX", "LOG_SOFTMAX")
+def _softmax(context: Context, layer: Layer) -> None:
+    result = layer.output
+    output = context.output(result) if result.dtype is DType.FLOAT32 else context.allocate(result.shape)
+    _emit_softmax(context, layer.input(0), layer.options.get("beta", 1.0), output, logarithm=layer.op == "LOG_SOFTMAX")
+    if result.dtype is not DType.FLOAT32:
+        context.define(result, real(output))
+
+
+def undivided_softmax(context: Context, source: Tensor, beta: float) -> tuple[View, View]:
+    """The exponentials, and row terms by which a product divides its fewer results instead."""
+    powers, terms = context.allocate(source.shape), context.allocate((*source.shape[:-1], 2), ROW_TERMS)
+    _emit_softmax(context, source, beta, powers, terms)
+    return powers, terms

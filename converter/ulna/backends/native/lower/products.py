@@ -107,7 +107,7 @@ def multiply(
     vector_cycles = height * width * -(-run // arithmetic.depth) * arithmetic.lane_cycles(target) + 2
     context.emit(
         "CONVOLVE",
-        [output, windows, packed, finish.residual, row_terms and row_terms.broadcast((*pixels, 2))],
+        [output, windows, packed, finish.residual, row_terms and row_terms.broadcast((*pixels, 2)), finish.gains],
         words,
         lead=lead,
         outer=outer,

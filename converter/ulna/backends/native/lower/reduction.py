@@ -1,4 +1,4 @@
-"""Reductions, and the normalizations that are made of them."""
+"""Reductions, and the normalization that is made of one."""
 
 from __future__ import annotations
 
@@ -144,17 +144,6 @@ def _reduction(context: Context, layer: Layer) -> None:
     if total.domain is not DType.FLOAT32:
         return define_integers(context, result, total / count)
     return context.define(result, total.affine(1 / count) if layer.op == "MEAN" else total)
-
-
-@lowers("SOFTMAX", "LOG_SOFTMAX")
-def _softmax(context: Context, layer: Layer) -> None:
-    source, result, beta = layer.input(0), layer.output, layer.options.get("beta", 1.0)
-    rows = context.dense(source, FLOATS) if beta >= 0 else context.evaluate(-context.real(source), shape=source.shape)
-    output = context.output(result) if result.dtype is DType.FLOAT32 else context.allocate(result.shape)
-    words = parameters("UlnaSoftmax", beta=math.fabs(beta), logarithm=layer.op == "LOG_SOFTMAX")
-    context.emit("SOFTMAX", [output, rows], words, lead=source.rank - 1, cycles=10)
-    if result.dtype is not DType.FLOAT32:
-        context.define(result, expression.real(output))
 
 
 @lowers("LOCAL_RESPONSE_NORMALIZATION")
