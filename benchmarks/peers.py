@@ -16,8 +16,9 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
+from ulna.backends.native import current_tier
 from ulna.tools.bench import find_models, race
-from ulna.tools.machine import cpu_name, current_tier
+from ulna.tools.machine import cpu_name
 from ulna.tools.runner import Runner
 from ulna.tools.workload import Workload
 

@@ -2,20 +2,36 @@
 
 import re
 import subprocess
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 Block = tuple[str, ...]
 LLVM = ["-mattr=+dotprod,+i8mm,+fullfp16,+bf16,+lse,+rcpc,+rdm,+sve2"]
-ITERATIONS = 30
+ITERATIONS, PAGE_BYTES = 30, 4096
 
 
 def read_counts(path: Path) -> Counter[Block]:
-    blocks: Counter[Block] = Counter()
+    """QEMU also ends a block where a page does. Joining those keeps a loop's cycles from depending on its address."""
+    at: defaultdict[int, Counter[Block]] = defaultdict(Counter)
     for line in path.read_text().splitlines():
-        count, *opcodes = line.split()
-        blocks[tuple(opcodes)] += int(count)
-    return blocks
+        address, count, *opcodes = line.split()
+        at[int(address)][tuple(opcodes)] += int(count)
+    blocks: Counter[Block] = Counter()
+    for address in sorted(at):
+        for block, count in at[address].items():
+            end = address + 4 * len(block)
+            if end % PAGE_BYTES == 0 and not is_branch(block[-1]) and at.get(end):
+                [(rest, _)] = at[end].most_common(1)
+                at[end][rest] -= count
+                block += rest
+            blocks[block] += count
+    return +blocks
+
+
+def is_branch(opcode: str) -> bool:
+    """Whether it is in A64's group of branches and system instructions, hints aside."""
+    word = int(opcode, 16)
+    return word >> 26 & 0b111 == 0b101 and word & 0xFFFFF01F != 0xD503201F
 
 
 def llvm(tool: str, source: str, *flags: str) -> str:

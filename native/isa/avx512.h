@@ -33,12 +33,6 @@ ULNA_INLINE SplitFloat split_float(Floats x) {
   return {mantissa, _mm512_getexp_ps(x) - _mm512_getexp_ps(mantissa)};
 }
 
-// For finite x other than zero.
-ULNA_INLINE Floats reciprocal(Floats x) {
-  const Floats estimate = _mm512_rcp14_ps(x);
-  return multiply_add(estimate, multiply_add(-x, estimate, splat<Floats>(1)), estimate);
-}
-
 ULNA_INLINE Floats inverse_root(Floats x) {
   const Floats estimate = _mm512_rsqrt14_ps(x);
   const Floats refined = estimate * multiply_add(x * estimate, -0.5f * estimate, splat<Floats>(1.5f));

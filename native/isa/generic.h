@@ -21,8 +21,8 @@ ULNA_INLINE V multiply_add(V a, V b, V c) {
 }
 
 template <class V>
-ULNA_INLINE V reciprocal(V x) {
-  return 1.0f / x;
+ULNA_INLINE V divide(V x, V divisor) {
+  return x / divisor;
 }
 
 template <class V>

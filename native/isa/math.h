@@ -41,12 +41,16 @@ struct Exponential {
   }
 };
 
-// For x between -126 and 127.
+// 2^x within 4 parts in a million for x up to 127, and zero from -127 down. No step needs a copy of a constant.
 template <class V>
 ULNA_INLINE V two_to_the(V x) {
-  const V whole = x + 0x1.8p23f - 0x1.8p23f;
-  const V rest = polynomial(x - whole, 1.0f, 0.693146977f, 0.240222419f, 0.055507339f, 0.00967152334f, 0.00132647051f);
-  return scale_by_power(rest, whole);
+  constexpr float kRounder = 0x1.8p23f + 127;
+  const V bounded = max(all<V>(-127), x), rounded = bounded + kRounder;
+  const V whole = by_parts([](Floats bits) ULNA_LAMBDA { return as<Floats>(as<Words>(bits) << 23); }, rounded);
+  const V rest = bounded - (rounded - kRounder), square = rest * rest;
+  const V low = multiply_add(square, all<V>(0.24024098f), rest * 0.69312418f);
+  const V high = multiply_add(square, all<V>(0.00958286f), rest * 0.05590644f);
+  return multiply_add(multiply_add(high, square, low), whole, whole);
 }
 
 template <class V>
@@ -64,9 +68,11 @@ ULNA_INLINE V elu(V x) {
   return multiply_add(e.excess, scale, scale - 1.0f) + max(V{}, x);
 }
 
-template <class V>
+// The logistic function or, times x, SiLU. Both are as good as zero from -86 down.
+template <bool kTimesX, class V>
 ULNA_INLINE V logistic(V x) {
-  return reciprocal(two_to_the(clamp(x * -kLog2E, all<V>(-125), all<V>(125))) + 1.0f);
+  const V bounded = max(all<V>(-86), x);
+  return divide(kTimesX ? bounded : all<V>(1), two_to_the(bounded * -kLog2E) + 1.0f);
 }
 
 // A rational fit up to 9, beyond which tanh is one.
@@ -75,11 +81,12 @@ ULNA_INLINE V tanh(V x) {
   const V bounded = clamp(x, all<V>(-9), all<V>(9)), square = bounded * bounded;
   const V above = polynomial(square, 1.0f, 0.128414607f, 2.86104026e-3f, 1.0476303e-5f);
   const V below = polynomial(square, 1.0f, 0.461746016f, 0.0234459423f, 2.26053519e-4f, 2.16030919e-7f);
-  return clamp(bounded * above * reciprocal(below), all<V>(-1), all<V>(1));
+  return clamp(divide(bounded * above, below), all<V>(-1), all<V>(1));
 }
 
 #if ULNA_HAS_HALF_ARITHMETIC
 // A power of 16 makes infinity, and so exactly zero.
+template <bool kTimesX>
 ULNA_INLINE HalfFloats logistic(HalfFloats x) {
   const auto halves = splat<HalfFloats, float>;
   const HalfFloats power = clamp(x * halves(-kLog2E), halves(-14), halves(16));
@@ -88,7 +95,8 @@ ULNA_INLINE HalfFloats logistic(HalfFloats x) {
   const HalfFloats scale = as<HalfFloats>(as<Vector<uint16_t, 8>>(shifted) << 10);
   const auto sum = as<float16x8_t>(multiply_add(multiply_add(series, rest, halves(1)), scale, halves(1)));
   const float16x8_t estimate = vrecpeq_f16(sum);
-  return as<HalfFloats>(vmulq_f16(estimate, vrecpsq_f16(sum, estimate)));
+  const auto gate = as<HalfFloats>(vmulq_f16(estimate, vrecpsq_f16(sum, estimate)));
+  return kTimesX ? x * gate : gate;
 }
 #endif
 

@@ -23,11 +23,11 @@ ULNA_INLINE Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
 ULNA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 ULNA_INLINE Floats square_root(Floats x) { return vsqrtq_f32(x); }
 ULNA_INLINE Floats inverse_root(Floats x) { return 1.0f / square_root(x); }
-// For finite x other than zero. Dividing takes three times as long.
-ULNA_INLINE Floats reciprocal(Floats x) {
-  Floats estimate = vrecpeq_f32(x);
-  unroll<2>([&](auto) ULNA_LAMBDA { estimate *= as<Floats>(vrecpsq_f32(x, estimate)); });
-  return estimate;
+// For a finite divisor other than zero. The instruction takes three times as long.
+ULNA_INLINE Floats divide(Floats x, Floats divisor) {
+  Floats estimate = vrecpeq_f32(divisor);
+  unroll<2>([&](auto) ULNA_LAMBDA { estimate *= as<Floats>(vrecpsq_f32(divisor, estimate)); });
+  return x * estimate;
 }
 ULNA_INLINE Floats round_even(Floats x) { return vrndnq_f32(x); }
 ULNA_INLINE Floats round_down(Floats x) { return vrndmq_f32(x); }

@@ -53,8 +53,8 @@ ULNA_INLINE Several multiply_add(Several a, Several b, Several c) {
 ULNA_INLINE Several scale_by_power(Several a, Several n) {
   return by_parts([](Floats x, Floats power) ULNA_LAMBDA { return scale_by_power(x, power); }, a, n);
 }
-ULNA_INLINE Several reciprocal(Several a) {
-  return by_parts([](Floats x) ULNA_LAMBDA { return reciprocal(x); }, a);
+ULNA_INLINE Several divide(Several a, Several b) {
+  return by_parts([](Floats x, Floats divisor) ULNA_LAMBDA { return divide(x, divisor); }, a, b);
 }
 
 ULNA_INLINE Several operator+(Several a, Several b) { return by_parts(kAdd, a, b); }

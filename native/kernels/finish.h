@@ -84,6 +84,8 @@ ULNA_INLINE void store_rows(Row&& row, size_t size, Pixel&& pixel) {
     unroll<kHeight>([&](auto m) ULNA_LAMBDA { store_first(pixel(m), row(m), size); });
   } else if (size == sizeof(V) / 2) {
     unroll<kHeight>([&](auto m) ULNA_LAMBDA { store(pixel(m), slice<0, kChannelsOf<V> / 2>(row(m))); });
+  } else if (kHeight > 8 && size == sizeof(V) / 4) {
+    unroll<kHeight>([&](auto m) ULNA_LAMBDA { store(pixel(m), slice<0, kChannelsOf<V> / 4>(row(m))); });
   } else {
     V rows[kHeight];
     unroll<kHeight>([&](auto m) ULNA_LAMBDA { rows[m] = row(m); });

@@ -57,11 +57,11 @@ struct Chain : Link<T> {
   static ULNA_INLINE V sign(V x) { return less(V{}, x) - less(x, V{}); }
   template <class X>
   static ULNA_INLINE X sigmoid(X x) {
-    return logistic(x);
+    return logistic<false>(x);
   }
   template <class X>
   static ULNA_INLINE X silu(X x) {
-    return x * logistic(x);
+    return logistic<true>(x);
   }
   static ULNA_INLINE V hard_swish(V x) { return x * splat<V>(1.0f / 6) * clamp(x + splat<V>(3), V{}, splat<V>(6)); }
   static ULNA_INLINE V absolute(V x) {
@@ -238,7 +238,6 @@ struct Chain : Link<T> {
     if constexpr (kSame<T, int16_t>) {
       if (kTypeBytes[operands[0].type] == 1) link->run = L::template end<uint8_t>;
     }
-    link->first = ULNA_TEMPORARIES;
   }
 };
 

@@ -87,29 +87,23 @@ struct Link {
     }
   }
 
-  // With wide vectors a block has too many instructions for the processor to reach the next one's loads early.
-  template <class Stored>
-  static ULNA_INLINE void fetch_ahead(const char* block) {
-    constexpr int kLine = 64, kAhead = 2048, kLines = kVectorBytes > 16 ? kBlock * sizeof(Stored) / kLine : 0;
-    unroll<kLines>([&](auto line) ULNA_LAMBDA { __builtin_prefetch(block + kAhead + line * kLine); });
-  }
-
   // The first link, which sends each block of a strip down the chain. It may multiply by `a` too.
   template <class Stored, bool kScales = false>
   static void start(const void* links, Frame& frame) {
     const Link* const link = static_cast<const Link*>(links);
-    for (size_t i = 0, count = frame.count; i < count; i += kBlock) {
+    const char* from = frame.at(link->first, 0);
+    const ptrdiff_t advance = frame.at(link->first, kBlock) - from;
+    for (size_t i = 0, count = frame.count; i < count; i += kBlock, from += advance) {
       Block x;
-      fetch_ahead<Stored>(frame.at(link->first, i));
-      read<Stored>(x, frame.at(link->first, i), link->b);
+      read<Stored>(x, from, link->b);
       if constexpr (kScales) each(x, [&, scale = splat<V>(link->a)](int v) ULNA_LAMBDA { return x[v] * scale; });
       link[1].take(frame, i, x);
     }
   }
 
   template <class Stored>
-  static V end(const Link* link, Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6, V x7) {
-    write<Stored>(frame.at(link->first, i), {x0, x1, x2, x3, x4, x5, x6, x7});
+  static V end(const Link*, Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6, V x7) {
+    write<Stored>(frame.operand(0).start + i * sizeof(Stored), {x0, x1, x2, x3, x4, x5, x6, x7});
     return x0;
   }
 
@@ -118,7 +112,7 @@ struct Link {
   static V scaled_end(const Link* link, Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6, V x7) {
     Block x = {x0, x1, x2, x3, x4, x5, x6, x7};
     each(x, [&, a = splat<V>(link->a), b = splat<V>(link->b)](int v) ULNA_LAMBDA { return multiply_add(x[v], a, b); });
-    write<Byte>(frame.at(link->first, i), x);
+    write<Byte>(frame.operand(0).start + i, x);
     return x0;
   }
 

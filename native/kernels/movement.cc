@@ -46,16 +46,18 @@ ULNA_INLINE bool try_transposing(const Walk& walk) {
 }
 
 template <class T>
+ULNA_INLINE void fill(char* to, T element, ptrdiff_t count) {
+  const ptrdiff_t size = count * sizeof(T);
+  if (size >= kLibraryRunBytes && (sizeof(T) == 1 || !element)) return void(__builtin_memset(to, element, size));
+  fill_run(to, repeated(element), size);
+}
+
+template <class T>
 void copy_elements(const Walk& walk) {
   const ptrdiff_t channels = walk.channels, to_stride = walk.operands[0].channel,
                   from_stride = walk.operands[1].channel;
   if (to_stride == sizeof(T) && from_stride == 0) {
-    const ptrdiff_t size = channels * sizeof(T);
-    return each_line(walk, [&](char* to, const char* from) ULNA_LAMBDA {
-      if (size >= kLibraryRunBytes && (sizeof(T) == 1 || !load<T>(from)))
-        return void(__builtin_memset(to, *from, size));
-      fill_run(to, repeated(load<T>(from)), size);
-    });
+    return each_line(walk, [&](char* to, const char* from) ULNA_LAMBDA { fill(to, load<T>(from), channels); });
   }
   if (to_stride == sizeof(T) && walk.operands[1].column == sizeof(T) && try_transposing<T>(walk)) return;
   each_line(walk, [&](char* to, const char* from) ULNA_LAMBDA {
@@ -103,8 +105,15 @@ __attribute__((noinline)) UlnaStatus look_up_strided(const Call& call) {
 
 UlnaStatus copy(const Call& call) {
   const ptrdiff_t element = kTypeBytes[call.operands[0].type], size = call.channels * element;
-  if (!is_one_run(call, element) || size >= kLibraryRunBytes) return copy_strided(call);
-  copy_run(call.operands[0].data, call.operands[1].data, size);
+  const Operand &output = call.operands[0], &input = call.operands[1];
+  if (is_one_run(call, element) && size < kLibraryRunBytes) {
+    copy_run(output.data, input.data, size);
+  } else if (call.rows * call.columns == 1 && output.channel == element && input.channel == 0) {
+    with_element_size(element,
+                      [&]<class T>(Tag<T>) ULNA_LAMBDA { fill(output.data, load<T>(input.data), call.channels); });
+  } else {
+    return copy_strided(call);
+  }
   return ULNA_OK;
 }
 

@@ -36,18 +36,6 @@ ULNA_INLINE void write(char* row, ptrdiff_t channels, Value&& value) {
   });
 }
 
-// 2^x for x up to zero, within 4 parts in a million, and zero from -127 down. No step needs a copy of a constant.
-template <class V>
-ULNA_INLINE V falling_power(V x) {
-  constexpr float kRounder = 0x1.8p23f + 127;
-  const V bounded = max(all<V>(-127), x), rounded = bounded + kRounder;
-  const V whole = by_parts([](Floats bits) ULNA_LAMBDA { return as<Floats>(as<Words>(bits) << 23); }, rounded);
-  const V rest = bounded - (rounded - kRounder), square = rest * rest;
-  const V low = multiply_add(square, all<V>(0.24024098f), rest * 0.69312418f);
-  const V high = multiply_add(square, all<V>(0.00958286f), rest * 0.05590644f);
-  return multiply_add(multiply_add(high, square, low), whole, whole);
-}
-
 ULNA_INLINE Floats read(const char* row, ptrdiff_t channel, ptrdiff_t count) {
   return load_as<float, float>(row + 4 * channel, count);
 }
@@ -75,13 +63,13 @@ UlnaStatus softmax(const Call& call) {
         Several totals = {};
         ptrdiff_t done = 0;
         for (; done + kSeveral * kLanes <= channels; done += kSeveral * kLanes) {
-          const Several weights = falling_power((load_several(from + 4 * done) - peak) * rate);
+          const Several weights = two_to_the((load_several(from + 4 * done) - peak) * rate);
           store_several(to + 4 * done, weights), totals = totals + weights;
         }
         Floats total = totals.parts[0];
         unroll<kSeveral, 1>([&](auto part) ULNA_LAMBDA { total += totals.parts[part]; });
         in_vectors(channels - done, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
-          const Floats weights = falling_power((read(from, done + c, count) - peak) * rate);
+          const Floats weights = two_to_the((read(from, done + c, count) - peak) * rate);
           store_first(to + 4 * (done + c), weights, 4 * count);
           total += lane_numbers<Ints>() < static_cast<int32_t>(count) ? weights : Floats{};
         });

@@ -41,6 +41,8 @@ struct Reduction {
     const ptrdiff_t last = kWhole ? min<ptrdiff_t>((kVectors - 1) * kWidth, call.channels - kWidth - first) : 0;
     const auto channel = [&](int v) ULNA_LAMBDA { return first + (v + 1 < kVectors ? v * kWidth : last); };
     const Taps down = taps_inside(p.down, p.taps.height, call.first_row + y);
+    [[maybe_unused]] int64_t shared_among = 0;
+    [[maybe_unused]] float share = 0;
     for (ptrdiff_t x = 0, columns = call.columns; x < columns; x++) {
       const Taps across = taps_inside(p.across, p.taps.width, x);
       const char* const from = input.at(y, x) + down.first * p.taps.row_stride + across.first * p.taps.column_stride;
@@ -53,7 +55,9 @@ struct Reduction {
       });
       if constexpr (kSame<Result, float> && kSums) {
         if (p.mean) {
-          const float share = 1 / static_cast<float>(down.count * across.count);
+          if (across.count != shared_among) [[unlikely]] {
+            shared_among = across.count, share = 1 / static_cast<float>(down.count * across.count);
+          }
           unroll<kVectors>([&](auto v) ULNA_LAMBDA { totals[v] *= share; });
         }
       }

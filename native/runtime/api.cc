@@ -44,8 +44,10 @@ bool reserve_scratch(UlnaRuntime& runtime, size_t per_thread, int threads) {
   return true;
 }
 
-bool computes(const UlnaStep& step) {
-  return step.kernel != ULNA_KERNEL_COPY && step.kernel != ULNA_KERNEL_GATHER && step.kernel != ULNA_KERNEL_LOOKUP;
+bool computes(const Step& step) {
+  const int64_t kernel = step.step->kernel;
+  if (kernel == ULNA_KERNEL_SCATTER) return reinterpret_cast<const UlnaIndexing*>(step.parameters)->adds;
+  return kernel != ULNA_KERNEL_COPY && kernel != ULNA_KERNEL_GATHER && kernel != ULNA_KERNEL_LOOKUP;
 }
 
 UlnaStatus load(UlnaProgram& program, const void* bytes, size_t size, UlnaConstantSource source, void* model) {
@@ -59,7 +61,7 @@ UlnaStatus load(UlnaProgram& program, const void* bytes, size_t size, UlnaConsta
   if (const UlnaStatus status = bind_buffers(program, source, model)) return status;
   for (int64_t i = header.load_stages; i < header.stages; i++)
     program.uses_threads |= program.code.stages[i].stage->grain > 0;
-  for (int64_t i = header.load_stages; i < header.steps; i++) program.computes |= computes(*program.code.steps[i].step);
+  for (int64_t i = header.load_stages; i < header.steps; i++) program.computes |= computes(program.code.steps[i]);
   if (program.uses_threads) runtime.workers.resize(runtime.threads - 1, runtime.cores);
   runtime.epoch++;
   if (!runtime.arena.reserve(header.arena_bytes) ||

@@ -124,8 +124,9 @@ void work_on(void* work, int thread) {
 }
 
 // Such a stage is short, so working out its calls in every run would be much of its time.
-bool is_one_call_each(const Stage& stage) {
-  return stage.items == 1 && stage.stage->merge == stage.stage->bands && !stage.stage->grain;
+bool has_few_calls(const Stage& stage) {
+  constexpr int64_t kMostItems = 16;
+  return stage.items <= kMostItems && stage.stage->merge == stage.stage->bands && !stage.stage->grain;
 }
 
 }  // namespace
@@ -134,9 +135,9 @@ bool allocate_entries(UlnaProgram& program) {
   const Code& code = program.code;
   size_t entries = 0, operands = 0;
   for (const Stage* stage = &code.stages[code.header.load_stages]; stage != &code.stages[code.header.stages]; stage++) {
-    const int64_t calls = is_one_call_each(*stage) ? stage->stage->steps : 0;
-    entries += calls ? calls : 1;
-    for (int64_t i = 0; i < calls; i++) operands += stage->steps[i].step->operands;
+    const int64_t steps = has_few_calls(*stage) ? stage->stage->steps : 0;
+    entries += steps ? steps * stage->items : 1;
+    for (int64_t i = 0; i < steps; i++) operands += stage->steps[i].step->operands * stage->items;
   }
   return program.entries.allocate(entries) && program.operands.allocate(operands);
 }
@@ -152,8 +153,9 @@ void bind_entries(UlnaProgram& program) {
     return ULNA_OK;
   };
   for (const Stage* stage = &code.stages[code.header.load_stages]; stage != &code.stages[code.header.stages]; stage++) {
-    if (is_one_call_each(*stage) && !program.profile) {
-      Bands(program, *stage, 0).each_call(0, 0, stage->stage->bands, enter);
+    if (has_few_calls(*stage) && !program.profile) {
+      Bands bands(program, *stage, 0);
+      for (uint32_t item = 0; item < stage->items; item++) bands.each_call(item, 0, stage->stage->bands, enter);
     } else {
       *entry++ = {stage};
     }

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from library.support import BYTES, assert_refuses, conv, natively_rewritten, network, operators, weights
-from ulna.optimizer.rewrites import convolve_before_resize, fuse_finish, fuse_norm, fuse_scale
+from ulna.optimizer.rewrites import convolve_before_resize, fuse_finish, fuse_norm, fuse_scale, fuse_softmax
 
 ACTIVATION = "fused_activation_function"
 
@@ -190,6 +190,62 @@ def test_a_scale_comes_before_the_finish(build, expected):
 def test_scales_that_stay(build, reason):
     assert_refuses(fuse_scale.RULE, net := network(build), reason)
     assert operators(natively_rewritten(net)) == operators(net)
+
+
+@pytest.mark.parametrize("beta", [1.0, 0.3])
+@pytest.mark.parametrize("keys", [7, 83])
+def test_a_product_divides_the_softmax_before_it(beta, keys):
+    def attention(net, x):
+        mixed = net.batch_matmul(net.softmax(net.batch_matmul(x, x, adj_y=True), beta=beta), x)
+        return net.relu(net.add(net.mul(mixed, 0.5), x))
+
+    _, mixing = natively_rewritten(network(attention, (2, keys, 5)))
+    assert (mixing.op, mixing.options["softmax"]) == ("BATCH_MATMUL", pytest.approx(beta))
+
+
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (lambda n, x: [y := n.softmax(x), n.batch_matmul(y, weights(4, 2))], "used elsewhere"),
+        (lambda n, x: n.batch_matmul(n.softmax(x), weights(7, 2), adj_x=True), "the product's rows"),
+        (lambda n, x: n.batch_matmul(weights(2, 7), n.softmax(x)), "the product's rows"),
+        (lambda n, x: n.batch_matmul(n.softmax(x), weights(4, 9)), "no fewer results"),
+    ],
+)
+def test_softmaxes_that_stay(build, reason):
+    assert_refuses(fuse_softmax.RULE, net := network(build), reason)
+    assert "SOFTMAX" in operators(natively_rewritten(net))
+
+
+def plus_residual(net, x, residual, bias=True):
+    depth = x.shape[-1]
+    return net.add(
+        net.fully_connected(x, weights(depth, depth), *[weights(depth)] * bias, keep_num_dims=True), residual
+    )
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("depth", [4, 71])
+def test_a_product_scales_and_shifts_its_residual(bias, depth):
+    def block(net, x):
+        return plus_residual(net, x, net.add(np.cos(weights(depth)), net.mul(x, weights(depth))), bias)
+
+    *at_load, product = natively_rewritten(network(block, (3, 9, depth)))
+    assert (len(at_load), product.input(product.options["gains"]).shape) == (bias, (depth,))
+
+
+@pytest.mark.parametrize(
+    "residual",
+    [
+        lambda n, x: n.add(n.mul(x, weights(7, 4)), weights(4)),
+        lambda n, x: n.add(n.mul(x, weights(4)), n.input((4,))),
+        lambda n, x: n.add(n.mul(x, weights(4), **{ACTIVATION: "RELU"}), weights(4)),
+        lambda n, x: n.add(n.mul(n.input((7, 1)), weights(4)), weights(4)),
+    ],
+)
+def test_residuals_that_keep_their_gains(residual):
+    graph = natively_rewritten(network(lambda n, x: plus_residual(n, x, residual(n, x))))
+    assert operators(graph) == "MUL ADD FULLY_CONNECTED"
 
 
 def enlarged(net, x, op="RESIZE_BILINEAR", size=(12, 14)):

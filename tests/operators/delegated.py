@@ -10,10 +10,10 @@ import ulna
 from operators.cases import check_outputs, expected_outputs
 from operators.sketch import invoke
 from ulna._ffi import lib
-from ulna.delegate.plan import TIER_NAMES
+from ulna.backends import native
 from ulna.delegate.recorder import Recorder
 
-TIERS = [name for tier, name in enumerate(TIER_NAMES) if lib.ulna_tier_available(tier)]
+TIERS = [name for tier, name in enumerate(native.TIERS) if lib.ulna_tier_available(tier)]
 
 
 def delegated_interpreter(model, tier=TIERS[-1], threads=1):

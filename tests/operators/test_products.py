@@ -9,6 +9,9 @@ from operators.products import BY_TILES, SAMPLES
 from operators.sketch import invoke
 from safety.chains import steps_of
 from ulna.backends.native import TIERS, compile_graph
+from ulna.backends.native.lower import lower
+from ulna.backends.native.target import TARGETS
+from ulna.ir import Quantization
 from ulna.network import Network
 from ulna.optimizer.shapes import infer_shapes
 from ulna.tools.convert import convert
@@ -59,3 +62,18 @@ def test_every_shape_packs_the_same_weights(tier):
         return compile_graph(graph, tier).packed_bytes
 
     assert packed_bytes(1) == packed_bytes(5) == packed_bytes(24) == packed_bytes(200)
+
+
+@pytest.mark.parametrize("tier", TIERS)
+@pytest.mark.parametrize(("declared", "dtype", "depth"), [(1, "float32", 5), (1, "int8", 16), (4, "int8", 5)])
+def test_every_width_packs_the_weights_in_the_same_way(tier, declared, dtype, depth):
+    def packing(width):
+        net, steps = Network(), Quantization.of(0.1) if dtype == "int8" else None
+        kernel = net.constant(np.ones((9, 7, 1, depth), dtype), steps)
+        net.output(net.conv_2d(net.input((1, 24, declared, depth), dtype, steps), kernel, quantization=steps))
+        graph = Network.load(net.to_tflite())
+        graph.inputs[0].shape = (1, 24, width, depth)
+        infer_shapes(graph)
+        return [step.parameters for step in lower(graph, TARGETS[tier]).load_steps if step.kernel == "PACK"]
+
+    assert packing(1) == packing(4) != []

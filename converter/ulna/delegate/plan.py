@@ -7,14 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ulna._ffi import ffi, lib
+from ulna._ffi import lib
 from ulna.backends.native import TARGET_NAMES
 from ulna.ir import Shape
 from ulna.optimizer.partition import Partition
 
 METADATA_NAME = "ulna"
 # By UlnaTier.
-TIER_NAMES = tuple(ffi.string(lib.ulna_tier_name(tier)).decode() for tier in range(lib.ULNA_TIER_COUNT))
 
 
 @dataclass(frozen=True)

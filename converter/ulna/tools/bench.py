@@ -15,12 +15,13 @@ from typing import Literal, Protocol, get_args
 
 import numpy as np
 
+from ulna.backends.native import current_tier
 from ulna.delegate.plan import METADATA_NAME
 from ulna.errors import UlnaError
 from ulna.ir import DType
 from ulna.tools.convert import convert_workload
 from ulna.tools.inspect import multiply_accumulates
-from ulna.tools.machine import PAGE_BYTES, cpu_name, current_tier, private_memory
+from ulna.tools.machine import PAGE_BYTES, cpu_name, private_memory
 from ulna.tools.mobilenet import mobilenet
 from ulna.tools.runner import Runner
 from ulna.tools.workload import Feed, Workload

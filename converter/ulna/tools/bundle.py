@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ulna._ffi import lib
-from ulna.delegate.plan import TIER_NAMES
+from ulna.backends.native import TARGET_NAMES, TIERS
 from ulna.ir import Array, Graph, Shape, Tensor
 from ulna.optimizer.partition import Partition, index_of
 from ulna.tools.recording import Recording
@@ -58,7 +58,7 @@ def make_job(workload: Workload, feeds: Sequence[Feed], tiers: Sequence[str], or
         masks: dict[bytes, int] = {}
         for tier in tiers:
             code = variant.code if tier == variant.tier else host.compile(variant.input_shapes, tier).variant.code
-            masks[code] = masks.get(code, 0) | 1 << TIER_NAMES.index(tier.partition("+")[0])
+            masks[code] = masks.get(code, 0) | 1 << TARGET_NAMES.index(tier) % len(TIERS)
         constants = dict(_constant_arrays(host.read(variant.input_shapes)))
         pieces += [_words(len(constants)), *(_words(*key) + _blob(array.tobytes()) for key, array in constants.items())]
         pieces += [_words(len(masks)), *(_words(mask) + _blob(code) for code, mask in masks.items())]

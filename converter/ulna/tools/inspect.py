@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ulna._ffi import ffi, lib
+from ulna.backends.native import current_tier
 from ulna.delegate.dot import to_dot
 from ulna.files import write_atomically
 from ulna.ir import Layer
 from ulna.optimizer.partition import Partition
-from ulna.tools.machine import current_tier
 from ulna.tools.recording import Recording
 from ulna.tools.workload import Port, Workload, resize
 

@@ -8,17 +8,7 @@ import mmap
 import re
 from pathlib import Path
 
-from ulna._ffi import lib
-from ulna.delegate.plan import TIER_NAMES
-from ulna.errors import UlnaError
-
 PAGE_BYTES = mmap.PAGESIZE
-
-
-def current_tier() -> str:
-    if (tier := lib.ulna_best_tier()) == lib.ULNA_TIER_COUNT:
-        raise UlnaError(f"ULNA_ISA names no tier; the tiers are {', '.join(TIER_NAMES)}")
-    return str(TIER_NAMES[tier])
 
 
 def cpu_name(cpuinfo: str | None = None) -> str:

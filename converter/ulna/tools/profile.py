@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ulna.backends.native import current_tier
 from ulna.delegate.planner import ModelPlan
 from ulna.delegate.recorder import Recorder
-from ulna.tools.machine import cpu_name, current_tier
+from ulna.tools.machine import cpu_name
 from ulna.tools.runner import Runner
 from ulna.tools.workload import Workload
 

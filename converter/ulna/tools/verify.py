@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ulna.backends.native import current_tier
 from ulna.files import make_folder, write_atomically
 from ulna.ir import DType, Layer, Model
 from ulna.optimizer.partition import SHARED_OPERATORS, index_of
 from ulna.tflite.reader import read_model
 from ulna.tflite.writer import write_model
 from ulna.tools.distance import Metric, Results, measures
-from ulna.tools.machine import current_tier
 from ulna.tools.run import npz_bytes
 from ulna.tools.runner import Engine, InterpreterError, Runner
 from ulna.tools.workload import Feed, Workload

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from ulna import ops
-from ulna._ffi import ffi, lib
+from ulna._ffi import lib
 from ulna.backends.backend import Backend, Executor, Outcome, Precompiled, Substitution
 from ulna.backends.native.encode import encode
 from ulna.backends.native.halves import multiplies_halves
@@ -33,12 +33,21 @@ __all__ = [
     "ReferenceBackend",
     "StepInfo",
     "compile_graph",
+    "current_tier",
     "refusal",
 ]
 
+# In the order of UlnaTier.
 TIERS = tuple(TARGETS)
 # By their bit in a plan.
 TARGET_NAMES = tuple(tier + precision for precision in PRECISIONS for tier in TIERS)
+
+
+def current_tier() -> str:
+    """The best of this CPU, within ULNA_ISA."""
+    if (tier := lib.ulna_best_tier()) == lib.ULNA_TIER_COUNT:
+        raise UlnaError(f"ULNA_ISA names no tier; the tiers are {', '.join(TIERS)}")
+    return TIERS[int(tier)]
 
 
 class StepInfo(NamedTuple):
@@ -135,10 +144,9 @@ class NativeBackend(Backend):
     rewrites = NATIVE_PASSES
 
     def __init__(self, tier: str | None = None, threads: int = 1) -> None:
-        if tier is None and lib.ulna_best_tier() < lib.ULNA_TIER_COUNT:
-            tier = ffi.string(lib.ulna_tier_name(lib.ulna_best_tier())).decode()
-        if tier is None or tier not in TARGET_NAMES:
-            raise UlnaError(f"{'ULNA_ISA' if tier is None else repr(tier)} names no tier; there are {', '.join(TIERS)}")
+        tier = current_tier() if tier is None else tier
+        if tier not in TARGET_NAMES:
+            raise UlnaError(f"{tier!r} names no tier; the tiers are {', '.join(TIERS)}")
         if threads < 1:
             raise UlnaError(f"threads must be at least 1, not {threads}")
         self.tier, self.threads = tier, threads

@@ -4,27 +4,16 @@ from __future__ import annotations
 
 import bisect
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ulna._ffi import lib
 from ulna.backends.native.schedule import SLACK, Stage
+from ulna.backends.native.step import Step
 from ulna.backends.native.view import Buffer
 
 
 def aligned(size: int) -> int:
     return -(-size // int(lib.ULNA_ALIGNMENT)) * int(lib.ULNA_ALIGNMENT)
-
-
-def place_windows(stage: Stage) -> int:
-    """Returns the scratch bytes that the stage needs."""
-    used = 0
-    for buffer, span in stage.windows.items():
-        buffer.kind, buffer.place = "WINDOW", used
-        buffer.origin, buffer.advance = -aligned(-span.low), span.advance
-        buffer.keep = max(0, span.high - buffer.origin - span.advance)
-        buffer.size = aligned(buffer.keep + stage.merge * span.advance + SLACK)
-        used += buffer.size
-    return used
 
 
 class _Gaps:
@@ -50,23 +39,15 @@ class _Gaps:
         self._pieces[first:last] = [(start, end)]
 
 
-def place_in_arena(stages: Sequence[Stage]) -> int:
-    """Each buffer lives from the first stage that uses it to the last, in the lowest gap that fits it when it is born.
+def _place(used: Sequence[Iterable[Buffer]]) -> int:
+    """Each buffer lives from the first turn that uses it to the last, in the lowest gap that fits it when it is born.
 
-    Low gaps were used a moment ago, so they tend to be in the cache. Returns the arena's size.
+    Low gaps were used a moment ago, so they tend to be in the cache. Returns the bytes needed.
     """
-    used = [
-        dict.fromkeys(
-            operand.buffer
-            for step in stage.steps
-            for operand in step.operands
-            if operand and operand.buffer.kind == "ARENA"
-        )
-        for stage in stages
-    ]
-    last_use = {buffer: position for position, buffers in enumerate(used) for buffer in buffers}
+    turns = [dict.fromkeys(buffers) for buffers in used]
+    last_use = {buffer: position for position, buffers in enumerate(turns) for buffer in buffers}
     gaps, placed, peak = _Gaps(), set[Buffer](), 0
-    for position, buffers in enumerate(used):
+    for position, buffers in enumerate(turns):
         for buffer in sorted((buffer for buffer in buffers if buffer not in placed), key=lambda buffer: -buffer.size):
             buffer.size = aligned(buffer.size + SLACK)
             buffer.place = gaps.take(buffer.size)
@@ -76,3 +57,22 @@ def place_in_arena(stages: Sequence[Stage]) -> int:
             if last_use[buffer] == position:
                 gaps.give_back(buffer.place, buffer.place + buffer.size)
     return peak
+
+
+def _buffers(steps: Sequence[Step], kind: str) -> list[Buffer]:
+    return [operand.buffer for step in steps for operand in step.operands if operand and operand.buffer.kind == kind]
+
+
+def place_windows(stage: Stage) -> int:
+    """Returns the scratch bytes that the stage needs."""
+    for buffer, span in stage.windows.items():
+        buffer.kind, buffer.origin, buffer.advance = "WINDOW", -aligned(-span.low), span.advance
+        buffer.keep = max(0, span.high - buffer.origin - span.advance)
+        buffer.size = buffer.keep + stage.merge * span.advance
+    lasting = [buffer for buffer in stage.windows if buffer.keep]
+    return _place([lasting, *(_buffers([step], "WINDOW") for step in stage.steps), lasting])
+
+
+def place_in_arena(stages: Sequence[Stage]) -> int:
+    """Returns the arena's size."""
+    return _place([_buffers(stage.steps, "ARENA") for stage in stages])

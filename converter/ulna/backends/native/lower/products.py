@@ -10,6 +10,7 @@ from ulna.backends.native.lower.weights import (
     Weights,
     arithmetic_for,
     dot_type,
+    lane_depth,
     pack,
     panel_vectors,
     zero_left,
@@ -32,6 +33,12 @@ def input_storage(context: Context, tensor: Tensor, as_floats: bool = False) -> 
     if context.layer and context.is_in_halves(context.layer):
         return HALVES
     return storage.retyped(dot_type(context) if storage.dtype in BYTES and not as_floats else DType.FLOAT32)
+
+
+def _has_declared_width(context: Context) -> bool:
+    assert context.layer is not None
+    result = context.layer.output
+    return (result.shape_signature or result.first_shape)[2:3] == result.shape[2:3]
 
 
 def multiply(
@@ -58,11 +65,11 @@ def multiply(
     # Taps that touch each other are one longer run.
     if column_stride == run * windows.element and not weights.tap_scales:
         width, run = 1, width * run
-    # Rows touch only at one width. Packing for it would cost a second copy of the weights where the width is open.
-    signature = context.layer and context.layer.input(0).shape_signature
-    if width == 1 and row_stride == run * windows.element and not (signature and signature[2:3] == (-1,)):
+    # Rows touch only at one width of the input. Packing for it costs other widths a second copy of the weights, so it
+    # is done only where the file declares that width and a dot product would be left part empty.
+    rows_touch = width == 1 and row_stride == run * windows.element
+    if rows_touch and run % lane_depth(target, windows.dtype) and _has_declared_width(context):
         height, run = 1, height * run
-    taps = (height, width, row_stride, column_stride)
 
     arithmetic = arithmetic_for(target, windows.dtype, weights.values, run)
     context.uses_matrices |= arithmetic is MATRICES
@@ -70,6 +77,9 @@ def multiply(
     values = context.reshaped(weights.values, (*matrices, channels, height * width, run))
     vectors = panel_vectors(target, arithmetic, channels)
     packed = pack(context, weights.arranged(values), arithmetic, vectors, windows.storage.zero)
+    if rows_touch and run % arithmetic.depth == 0:
+        height, run = 1, height * run
+    taps = (height, width, row_stride, column_stride)
     if groups > 1:
         packed, matrices = context.reshaped(packed, (packed.size,)), []
     pixels = output.shape[:lead]
@@ -122,9 +132,7 @@ def multiply(
 
 def readable(context: Context, view: View, run: int) -> View:
     """A dot product reads whole lanes, which may end past a buffer. Only working memory has room for that."""
-    target = context.target
-    depth = {DType.FLOAT32: 1, DType.FLOAT16: 1}.get(view.dtype, 8 if target.has_matrices else target.dot_depth)
-    if run % depth == 0 or view.buffer.kind == "ARENA":
+    if run % lane_depth(context.target, view.dtype) == 0 or view.buffer.kind == "ARENA":
         return view
     copy = context.allocate(view.shape, view.storage)
     context.copy(view, copy)

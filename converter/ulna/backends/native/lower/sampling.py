@@ -72,4 +72,4 @@ def _max_unpool(context: Context, layer: Layer) -> None:
     output = context.output(layer.output).as_storage(_BITS)
     for tap, (x, y) in enumerate(itertools.product(range(width), range(height))):
         places = output.sliced([slice(None), slice(y, None, height), slice(x, None, width)])
-        context.store(indices.apply("EQUAL", tap).apply("SELECT", values, 0), places)
+        context.store(indices.apply("EQUAL", tap) * values, places)

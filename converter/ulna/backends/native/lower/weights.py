@@ -107,6 +107,13 @@ def _may_hold_lowest(tensor: Tensor) -> bool:
     return not is_plain_constant(tensor) or bool(tensor.values().min(initial=1) == INTEGER_RANGES[tensor.dtype][0])
 
 
+def lane_depth(target: Target, source: DType) -> int:
+    """The most elements of a type that a tier multiplies in one lane."""
+    if source in BYTES:
+        return (MATRICES if target.has_matrices else QUADS).depth
+    return PAIRS.depth if source is DType.INT16 else 1
+
+
 def arithmetic_for(target: Target, source: DType, weights: View, run: int = 1) -> Arithmetic:
     if source in BYTES:
         # Sorting a matrix product's sums costs about what three of its steps save.
