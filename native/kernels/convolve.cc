@@ -98,7 +98,8 @@ template <class Arithmetic, int kWidth>
 void all_pixels(const Block& block, ptrdiff_t pixels) {
   constexpr int kLeast = Arithmetic::kDepth == 8 ? 2 : 1;
   constexpr int kTall = (Arithmetic::kDepth > 1 ? kShape.integer_tile_height : kShape.tile_height)[kWidth - 1];
-  constexpr int kShort = (kTall + 2 * kLeast - 1) / (2 * kLeast) * kLeast;
+  // Batches of four are common, and they are bound by memory unless a tile is much too tall for them.
+  constexpr int kShort = kTall == 6 ? 4 : (kTall + 2 * kLeast - 1) / (2 * kLeast) * kLeast;
   static_assert(kBlockPixels % kTall == 0);
   const ptrdiff_t rest = pixels % kTall, tall = rest > kShort ? pixels : pixels - rest;
   if (tall) tiles<Arithmetic, kTall, kWidth>(block, 0, tall);

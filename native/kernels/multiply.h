@@ -39,10 +39,10 @@ ULNA_INLINE void each_run(const Panel& panel, Run&& run) {
 }
 
 // Walks a panel's rows of weights. Each row's number is given, since nibbles come in pairs of rows.
-template <class Arithmetic, int kWidth>
+template <class Arithmetic, int kHeight, int kWidth>
 struct WeightRows {
   using Sum = Arithmetic::Sum;
-  static constexpr bool kNibbles = kHasNibbles<Arithmetic>, kFetches = kWidth * kVectorBytes >= 192;
+  static constexpr bool kNibbles = kHasNibbles<Arithmetic>, kFetches = kHeight > 1 && kWidth *kVectorBytes >= 192;
   static constexpr int kBytes =
       kNibbles ? kLanes * min(Arithmetic::kDepth, 4) : min(Arithmetic::kWeightBytes, kVectorBytes);
   const char *next, *ahead;
@@ -71,7 +71,7 @@ struct WeightRows {
 // Adds the products of one run of inputs, from `at` up to `end`.
 template <class Arithmetic, int kHeight, int kWidth, class Sum>
 ULNA_INLINE void multiply_run(Sum (&sums)[kHeight][kWidth], const char* const (&inputs)[kHeight],
-                              WeightRows<Arithmetic, kWidth>& weights, ptrdiff_t& at, ptrdiff_t end) {
+                              WeightRows<Arithmetic, kHeight, kWidth>& weights, ptrdiff_t& at, ptrdiff_t end) {
   using Lane = typename Arithmetic::Lane;
   constexpr ptrdiff_t kLaneBytes = sizeof(Lane);
   [[maybe_unused]] constexpr int kLeast = lanes_in_run<Arithmetic>(1);
@@ -117,16 +117,23 @@ ULNA_INLINE void multiply_run(Sum (&sums)[kHeight][kWidth], const char* const (&
   while (kMost > kLeast && at <= end - kMost * kLaneBytes) take(Index<kMost>{});
   while (at < end) take(Index<kLeast>{});
 #else
+  // One pixel's sums would wait for each other. Integers can be summed in any order, so odd lanes get sums of their
+  // own.
+  constexpr bool kSplits = kHeight == 1 && kLeast == 2 && kSame<Sum, Ints>;
+  [[maybe_unused]] Sum odd[kWidth] = {};
   do {
     unroll<kLeast>([&](auto lane) ULNA_LAMBDA {
       Sum row[kWidth];
       weights.take(lane, row);
       unroll<kHeight>([&](auto m) ULNA_LAMBDA {
         const Sum input = splat<Sum>(load<Lane>(inputs[m] + at + lane * kLaneBytes));
-        unroll<kWidth>([&](auto v) ULNA_LAMBDA { sums[m][v] = Arithmetic::accumulate(sums[m][v], input, row[v]); });
+        Sum(&own)[kWidth] = kSplits && lane ? odd : sums[m];
+        unroll<kWidth>([&](auto v) ULNA_LAMBDA { own[v] = Arithmetic::accumulate(own[v], input, row[v]); });
       });
     });
   } while ((at += kLeast * kLaneBytes) < end);
+  if constexpr (kSplits)
+    unroll<kWidth>([&](auto v) ULNA_LAMBDA { sums[0][v] = as<Sum>(as<Words>(sums[0][v]) + as<Words>(odd[v])); });
 #endif
 }
 
@@ -147,7 +154,8 @@ template <class Arithmetic, int kHeight, int kWidth, class Sum>
 ULNA_INLINE void multiply(Sum (&sums)[kHeight][kWidth], const Block& block, const Panel& panel, ptrdiff_t first) {
   const char* inputs[kHeight];
   unroll<kHeight>([&](auto m) ULNA_LAMBDA { inputs[m] = block.pixels[kInput][first + m]; });
-  WeightRows<Arithmetic, kWidth> weights = {header_place<kWidth>(panel.start, ULNA_PANEL_HEADER_ROWS, 0), block.ahead};
+  WeightRows<Arithmetic, kHeight, kWidth> weights = {header_place<kWidth>(panel.start, ULNA_PANEL_HEADER_ROWS, 0),
+                                                     block.ahead};
   if constexpr (kHasNibbles<Arithmetic>) {
     Floats totals[kHeight][kWidth] = {};
     each_run(panel, [&](ptrdiff_t& at, ptrdiff_t end) ULNA_LAMBDA {

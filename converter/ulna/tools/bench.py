@@ -107,7 +107,7 @@ def bench(
         for number, workload in enumerate(workloads, 1):
             progress(f"timing {workload.path.name} ({number} of {len(workloads)})")
             converted = convert_workload(workload, Path(folder, "converted.tflite"))
-            results += [_compare(workload, converted, count, seconds) for count in counts]
+            results += _compare(workload, converted, counts, seconds)
     results.sort(key=lambda result: counts.index(result.threads))
     means = [mean for count in counts for mean in _means([each for each in results if each.threads == count])]
     return Benchmark(cpu_name(), tier, version("ai-edge-litert"), results, means)
@@ -153,25 +153,27 @@ def race(engines: Sequence[Timed], feeds: Sequence[Feed], threads: int, seconds:
     return times
 
 
-def _compare(workload: Workload, converted: Workload, threads: int, seconds: float) -> Comparison:
+def _compare(workload: Workload, converted: Workload, counts: Sequence[int], seconds: float) -> Iterator[Comparison]:
+    """All thread counts take turns too, so that their times can be compared."""
     feeds = workload.generate(_FEEDS)
     sides: list[tuple[Workload, dict[str, object] | None]] = [(converted, {}), (workload, None)]
     # Running first reports a model that cannot run, and keeps the process's one-off costs out of the start-ups.
-    runners = [Runner(side, "xnnpack", options, threads).allocate() for side, options in sides]
+    runners = [Runner(side, "xnnpack", options, threads).allocate() for threads in counts for side, options in sides]
     for runner in runners:
         runner.run(feeds[0])
-    times = race(runners, feeds, threads, seconds)
+    times = iter(race(runners, feeds, max(counts), seconds * len(counts)))
     del runners, runner
 
-    starts: list[list[tuple[float, float, int]]] = []
-    deadline = time.perf_counter() + seconds / 2
-    while not starts or (len(starts) < _MOST_STARTS and time.perf_counter() < deadline):
-        starts.append([_start(side, options, threads, feeds[0]) for side, options in sides])
-    ours, theirs = map(_timing, (converted, workload), times, np.median(starts, 0).tolist())
-    compiling = None if METADATA_NAME in workload.model.metadata else _start(workload, {}, threads, feeds[0])[0]
-    return Comparison(
-        workload.path.name, kind_of(workload), threads, ours, theirs, theirs.p50_ms / ours.p50_ms, compiling
-    )
+    for threads in counts:
+        starts: list[list[tuple[float, float, int]]] = []
+        deadline = time.perf_counter() + seconds / 2
+        while not starts or (len(starts) < _MOST_STARTS and time.perf_counter() < deadline):
+            starts.append([_start(side, options, threads, feeds[0]) for side, options in sides])
+        ours, theirs = map(_timing, (converted, workload), times, np.median(starts, 0).tolist())
+        compiling = None if METADATA_NAME in workload.model.metadata else _start(workload, {}, threads, feeds[0])[0]
+        yield Comparison(
+            workload.path.name, kind_of(workload), threads, ours, theirs, theirs.p50_ms / ours.p50_ms, compiling
+        )
 
 
 def _timing(workload: Workload, times: Sequence[float], start: Sequence[float]) -> Timing:
