@@ -94,6 +94,11 @@ def between_products():
         "softmax": lambda net, x: net.softmax(x),
         # The squares are beyond float16.
         "norm": lambda net, x: net.l2_normalization(net.mul(x, 300.0)),
+        "gains": lambda net, x: net.add(
+            net.fully_connected(x, np.eye(19, dtype="f")[::-1], keep_num_dims=True),
+            net.add(net.mul(x, np.linspace(-1, 2, 19, dtype="f")), np.linspace(1, 0, 19, dtype="f")),
+        ),
+        "attention": lambda net, x: net.batch_matmul(net.softmax(x), np.linspace(-1, 1, 95, dtype="f").reshape(19, 5)),
         "shuffle": lambda net, x: net.depth_to_space(net.slice(x, [0, 0, 0, 1], [1, 7, 9, 16]), block_size=2),
     }
     for name, layer in layers.items():

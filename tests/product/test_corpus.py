@@ -1,6 +1,5 @@
 """Real models, unconverted and converted."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +13,6 @@ from ulna.tools.runner import Runner
 from ulna.tools.verify import Standard, run_all
 from ulna.tools.workload import Workload
 
-# Its data-dependent slices stay with the interpreter.
-SPLIT_MODELS = ("gru_keras128_f32",)
-
 
 @each_corpus_model
 def test_numerics_partitions_and_same_bits(path, tmp_path, remove_compiler, capfd):
@@ -24,11 +20,11 @@ def test_numerics_partitions_and_same_bits(path, tmp_path, remove_compiler, capf
     feeds = real_feeds(workload)
     shapes = [f"{port.name}={shape_text(port.shape)}" for port in workload.inputs if port.shape != port.tensor.shape]
     summary = convert(path, tmp_path / "converted.tflite", shapes).summary
-    if path.stem in SPLIT_MODELS:
-        assert summary.delegated_macs > 0.95 * summary.macs
-    else:
-        assert [node for node in summary.fallbacks if node.operator != "CALL_ONCE"] == []
-        assert set(Counter(partition.subgraph for partition in summary.partitions).values()) == {1}
+    assert [node for node in summary.fallbacks if node.operator not in ("CALL_ONCE", "WHILE")] == []
+    # A loop divides its subgraph.
+    assert len(summary.partitions) == len({each.subgraph for each in summary.partitions}) + sum(
+        node.operator == "WHILE" for node in summary.fallbacks
+    )
 
     results = run_all(Runner(workload, options={}), feeds)
     assert [check for check in Standard(workload, feeds).check(results) if not check.passed] == []

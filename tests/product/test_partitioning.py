@@ -18,6 +18,7 @@ from product.support import (
     strict,
     weights,
 )
+from ulna.ir import Layer
 from ulna.network import Network
 from ulna.tools.inspect import inspect
 
@@ -100,6 +101,44 @@ def test_a_data_dependent_tail_stays_with_the_interpreter(check, compiles):
     assert left(summary).keys() == {"WHERE", "GATHER_ND", "MUL"}
     assert "depend on the values" in left(summary)["MUL"]
     assert all(shapes == [(8,)] for shapes in compiles)
+
+
+def list_update(step=1, shows_front=False, detour=False):
+    net = Network()
+    items, item, place = net.input((5, 2, 3)), net.input((1, 2, 3)), net.input((), "int32")
+
+    def bound(number, rest):
+        return net.concatenation([net.reshape(number, [1]), np.int32([rest, rest])], axis=0)
+
+    def part(start, size):
+        return net.insert(Layer("SLICE", [items, start, size], [net.tensor((-1, 2, 3))])).output
+
+    front = part(net.constant(np.int32([0, 0, 0])), bound(place, -1))
+    back = part(bound(net.add(place, step), 0), net.constant(np.int32([-1, -1, -1])))
+    item = foreign(net, net.neg(item)) if detour else item
+    options = {"axis": 0, "fused_activation_function": "NONE"}
+    joined = net.insert(Layer("CONCATENATION", [front, item, back], [net.tensor((5, 2, 3))], options)).output
+    net.output(net.tanh(joined), *[front] * shows_front)
+    return net
+
+
+LIST_FEEDS = [[weights(5, 2, 3), weights(1, 2, 3, seed=place), np.int32(place)] for place in (1, 0, 3)]
+
+
+def test_setting_an_item_of_a_list_is_delegated(check):
+    summary = check(list_update(), *LIST_FEEDS, [*LIST_FEEDS[0][:2], np.int32(4)])
+    assert (summary.fallbacks, len(summary.partitions)) == ([], 1)
+
+
+@pytest.mark.parametrize("change", [{"step": 2}, {"step": 0}, {"shows_front": True}, {"detour": True}])
+def test_other_joins_of_slices_are_not(check, change):
+    assert {"SLICE", "CONCATENATION"} <= left(check(list_update(**change), *LIST_FEEDS)).keys()
+
+
+@pytest.mark.parametrize("place", [-1, 5])
+def test_an_item_beyond_a_list_is_an_error(place):
+    with pytest.raises(RuntimeError, match="out of range"):
+        run(delegated(list_update()), *LIST_FEEDS[0][:2], np.int32(place))
 
 
 def loop(grows):

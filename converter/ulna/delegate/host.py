@@ -13,6 +13,7 @@ from ulna.delegate.plan import Guards, Variant, option_mask_words
 from ulna.errors import UlnaError
 from ulna.ir import Graph, Layer, Shape, Tensor
 from ulna.ops import DECLARED, option_fields
+from ulna.optimizer.list_updates import replace_list_updates
 from ulna.optimizer.partition import SHARED_OPERATORS, Indices, Partition, index_of
 from ulna.optimizer.shapes import infer_shapes
 from ulna.optimizer.stability import Subgraph
@@ -86,6 +87,7 @@ class HostPartition:
         if not graph.layers:
             return Compiled(Variant(tier, shapes, (), b"", {}), None)
         constants = {index_of(tensor): tensor for tensor in _constants(graph)}
+        replace_list_updates(graph)
         infer_shapes(graph)
         for tensor in (tensor for layer in graph for tensor in (*layer.present_inputs(), *layer.outputs)):
             limits.check_tensor(tensor)

@@ -13,6 +13,7 @@ from ulna.delegate.plan import Guards
 from ulna.errors import ModelError, UlnaError
 from ulna.ir import Layer, Shape
 from ulna.ops import DECLARED, OPERATORS
+from ulna.optimizer.list_updates import list_updates
 from ulna.optimizer.partition import Partition, Partitioner, index_of
 from ulna.text import printable
 
@@ -56,7 +57,8 @@ class _Planner:
     def __init__(self, model: HostModel, options: Any) -> None:
         self._model = model
         self._options = options
-        self._partitioner = Partitioner(model.subgraphs, model.preview, refusal)
+        updates = [update for each in model.subgraphs for update in list_updates(each.layers.values(), each.is_output)]
+        self._partitioner = Partitioner(model.subgraphs, model.preview, refusal, updates)
         # Kept across attempts, so that one partition's failure does not recompile the others.
         self._compiled: dict[Partition, Compiled | None] = {}
         # The shapes that our partitions give, by subgraph and tensor. They are truer than the file's.

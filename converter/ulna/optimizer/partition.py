@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from ulna.ir import DType, Layer, Tensor
 from ulna.ops import static_inputs
+from ulna.optimizer.list_updates import ListUpdate
 from ulna.optimizer.shapes import is_shape_arithmetic
 from ulna.optimizer.stability import Subgraph, unstable_layers
 
@@ -44,9 +45,20 @@ def index_of(item: Layer | Tensor) -> int:
 
 
 class Partitioner:
-    """Claims every layer that has no entry in `reasons`. Refusals only accumulate, so the search ends."""
+    """Claims every layer that has no entry in `reasons`. Refusals only accumulate, so the search ends.
 
-    def __init__(self, subgraphs: Sequence[Subgraph], preview: Preview, refusal: Callable[[Layer], str | None]) -> None:
+    `updates` are those that the compiler takes as a whole.
+    """
+
+    def __init__(
+        self,
+        subgraphs: Sequence[Subgraph],
+        preview: Preview,
+        refusal: Callable[[Layer], str | None],
+        updates: Sequence[ListUpdate] = (),
+    ) -> None:
+        self._updates = updates
+        self._list_slices = {layer for update in updates for layer in update.slices}
         self._subgraphs = subgraphs
         self._preview = preview
         self._layers = [layer for subgraph in subgraphs for layer in subgraph.layers.values()]
@@ -56,7 +68,7 @@ class Partitioner:
         for layer in self._layers:
             if layer.op in SHARED_OPERATORS and layer not in self.reasons and self._is_fixed_at_load(layer):
                 self._shared[layer] = None
-        for layer, reason in unstable_layers(subgraphs).items():
+        for layer, reason in unstable_layers(subgraphs, self._list_slices).items():
             self.refuse([layer], reason)
 
     def refuse(self, layers: Iterable[Layer], reason: str) -> None:
@@ -76,12 +88,20 @@ class Partitioner:
             refused = len(self.reasons)
             self._refuse_foreign_variables()
             self._refuse_constants_read_by_the_host()
-            partitions = []
+            partitions: list[Partition] = []
+            places: dict[Layer, int] = {}
             for number, subgraph in enumerate(self._subgraphs):
                 claimed = [index for index, layer in subgraph.layers.items() if layer not in self.reasons]
                 for nodes, host_outputs in self._preview(number, claimed):
-                    self._refuse_late_operands([subgraph.layers[index] for index in nodes])
+                    layers = [subgraph.layers[index] for index in nodes]
+                    self._refuse_late_operands([layer for layer in layers if layer not in self._list_slices])
+                    places |= dict.fromkeys(layers, len(partitions))
                     partitions.append(self._describe(number, nodes, host_outputs))
+            for update in self._updates:
+                if len({places.get(layer) for layer in update.layers}) > 1:
+                    self.refuse(
+                        [update.join, *update.slices], "it sets an item of a list, but not within one partition"
+                    )
             if len(self.reasons) == refused:
                 return partitions
 

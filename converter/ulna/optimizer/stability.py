@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from ulna.ir import Layer, Tensor
@@ -36,12 +36,15 @@ class Subgraph:
     # The tensors that leave it. The host tells neither their order nor which tensors enter.
     outputs: frozenset[int]
 
+    def is_output(self, tensor: Tensor) -> bool:
+        return tensor.index in self.outputs
+
     def results(self) -> list[Tensor]:
-        return [tensor for layer in self.layers.values() for tensor in layer.outputs if tensor.index in self.outputs]
+        return [tensor for layer in self.layers.values() for tensor in layer.outputs if self.is_output(tensor)]
 
 
-def unstable_layers(subgraphs: Sequence[Subgraph]) -> dict[Layer, str]:
-    """Those layers, each with its reason."""
+def unstable_layers(subgraphs: Sequence[Subgraph], harmless: Set[Layer] = frozenset()) -> dict[Layer, str]:
+    """Those layers, each with its reason. The shapes that `harmless` layers give do not vary beyond their readers."""
     reasons: dict[Layer, str] = {}
     unstable_callees: set[int] = set()
     for subgraph in subgraphs:
@@ -55,6 +58,8 @@ def unstable_layers(subgraphs: Sequence[Subgraph]) -> dict[Layer, str]:
             if not varying.isdisjoint(inputs):
                 reasons[layer] = "the shapes of its inputs depend on the values of the model's inputs"
                 unstable_callees.update(callees)
+            elif layer in harmless:
+                continue
             elif len(callees) == 2 and _call_varies(layer, subgraphs[callees[0]], subgraphs[callees[1]]):
                 unstable_callees.update(callees if layer.op == "WHILE" else ())
             elif all(tensor in settled for tensor in _shaping_inputs(layer)) or _is_sliding_window(layer):

@@ -16,7 +16,7 @@ from ulna.backends.native.lower.registry import lowers
 from ulna.backends.native.step import joined_axes, parameters
 from ulna.backends.native.view import Storage, View
 from ulna.ir import DType, Layer, Tensor
-from ulna.ops.declaration import integer, normalize_axis
+from ulna.ops.declaration import integer, normalize_axis, require
 from ulna.ops.indexing import gather_axes
 
 # For each index of a pixel: its limit, and the bytes that one step of it moves.
@@ -159,7 +159,11 @@ def _dynamic_update_slice(context: Context, layer: Layer) -> None:
     whole, update = (_in_form_of(context, layer.input(position), output) for position in (0, 1))
     context.copy(whole, output)
     part, steering = _movable_part(output, update.shape)
-    _emit(context, "SCATTER", part, update, context.view(layer.input(2)), steering, stray=lib.ULNA_STRAY_IS_CLAMPED)
+    stray = lib.ULNA_STRAY_IS_CLAMPED
+    if "whole_item" in layer.options:
+        require(update.shape == (1, *whole.shape[1:]), f"{list(update.shape)} is no item of a list {list(whole.shape)}")
+        stray = lib.ULNA_STRAY_IS_ERROR
+    _emit(context, "SCATTER", part, update, context.view(layer.input(2)), steering, stray=stray)
 
 
 @lowers("SCATTER_ND")
