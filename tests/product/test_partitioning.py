@@ -122,11 +122,11 @@ def list_update(step=1, shows_front=False, detour=False):
     return net
 
 
-LIST_FEEDS = [[weights(5, 2, 3), weights(1, 2, 3, seed=place), np.int32(place)] for place in (1, 0, 3)]
+LIST_FEEDS = [[weights(5, 2, 3), weights(1, 2, 3, seed=place), np.int32(place)] for place in (2, 1, 3)]
 
 
 def test_setting_an_item_of_a_list_is_delegated(check):
-    summary = check(list_update(), *LIST_FEEDS, [*LIST_FEEDS[0][:2], np.int32(4)])
+    summary = check(list_update(), *LIST_FEEDS, *([*LIST_FEEDS[0][:2], np.int32(edge)] for edge in (0, 4)))
     assert (summary.fallbacks, len(summary.partitions)) == ([], 1)
 
 

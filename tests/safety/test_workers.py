@@ -71,11 +71,15 @@ def test_a_crowd_of_threads_does_each_task_once():
 @pytest.mark.parametrize("count", [1, 2])
 def test_workers_stay_within_the_mask_and_do_not_outnumber_it(count):
     code = f"""
-import json, os
+import json, os, time
 from product.support import *
 os.sched_setaffinity(0, {CORES[-count:]})
 before = set(os.listdir("/proc/self/task"))
 run(ours := strict(small_network((1, 96, 96, 4)), 8), weights(1, 96, 96, 4))
-print(json.dumps([sorted(os.sched_getaffinity(int(task))) for task in set(os.listdir("/proc/self/task")) - before]))
+workers = set(os.listdir("/proc/self/task")) - before
+# A worker narrows its mask for a moment to leave the caller's core. Asleep, it is past that.
+while any("(sleeping)" not in open(f"/proc/self/task/{{task}}/status").read() for task in workers):
+    time.sleep(0.01)
+print(json.dumps([sorted(os.sched_getaffinity(int(task))) for task in workers]))
 """
     assert json.loads(run_python(code).stdout) == [CORES[-count:]] * (count - 1)
