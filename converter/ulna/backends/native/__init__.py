@@ -13,6 +13,7 @@ from ulna.backends.native.encode import encode
 from ulna.backends.native.halves import multiplies_halves
 from ulna.backends.native.lower import LOWERINGS, lower
 from ulna.backends.native.memory import place_in_arena, place_windows
+from ulna.backends.native.order import with_rows_beside_products
 from ulna.backends.native.schedule import schedule, whole_stage
 from ulna.backends.native.step import Step
 from ulna.backends.native.target import PRECISIONS, TARGETS, target_named
@@ -102,7 +103,7 @@ def _build_program(graph: Graph, tier: str) -> Program:
     target = target_named(tier)
     context = lower(graph, target)
     load_steps = _needed(context.load_steps, ("PACKED",))
-    stages = schedule(_needed(context.steps, ("OUTPUT", "VARIABLE")), target)
+    stages = schedule(with_rows_beside_products(_needed(context.steps, ("OUTPUT", "VARIABLE"))), target)
     scratch_bytes = max([0, *map(place_windows, stages)])
     arena_bytes = place_in_arena(stages)
     # Without matrix products, a program for i8mm is the one for dotprod, and a converted model stores it once.
