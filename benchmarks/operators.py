@@ -23,7 +23,7 @@ from operators.sketch import invoke
 
 COMMON_TYPES = ("f32", "q8")
 INTEGER_RESULTS = ("CAST", "SHAPE", "RANK", "ARG_MAX", "ARG_MIN")
-ROUNDS, ROUND_SECONDS = 41, 0.001
+PAIRS, ROUNDS, ROUND_SECONDS = 5, 11, 0.001
 TARGET = 0.9
 
 
@@ -50,16 +50,24 @@ def seconds_per_run(interpreter, runs):
     return (time.perf_counter() - start) / runs
 
 
-def measure(case, threads):
-    """The speed-up is the median of each round's, so that a change in the machine's speed falls on both sides."""
-    sample = case.build()
+def race(sample, threads):
+    """Each round's seconds for a run, Ulna's and the stock interpreter's, and the two interpreters."""
     stock = Interpreter(model_content=(sample.equivalent or sample.network).to_tflite(), num_threads=threads)
     stock.allocate_tensors()
     interpreters = [delegated_interpreter(sample.network.to_tflite(), threads=threads), stock]
     for interpreter in interpreters:
         invoke(interpreter, sample.inputs)
-    runs = [math.ceil(ROUND_SECONDS / seconds_per_run(interpreter, 2)) for interpreter in interpreters]
-    rounds = [[seconds_per_run(*pair) for pair in zip(interpreters, runs, strict=True)] for _ in range(ROUNDS)]
+    runs = [math.ceil(ROUND_SECONDS / seconds_per_run(interpreter, 8)) for interpreter in interpreters]
+    return [
+        [seconds_per_run(*pair) for pair in zip(interpreters, runs, strict=True)] for _ in range(ROUNDS)
+    ], interpreters
+
+
+def measure(case, threads):
+    """The median of alternating rounds' ratios, over several pairs of interpreters, whose buffers lie differently."""
+    sample = case.build()
+    races = [race(sample, threads) for _ in range(PAIRS)]
+    rounds = [times for own, _ in races for times in own]
     ours, theirs = (1e6 * statistics.median(times) for times in zip(*rounds, strict=True))
     speedup = statistics.median(stock / own for own, stock in rounds)
     size = "large" if case.large else "small"

@@ -25,10 +25,6 @@ UlnaBytes FindConstant(void* context, int32_t index, int32_t part) {
   return array ? UlnaBytes{array->data, array->size * sizeof(int32_t)} : UlnaBytes{};
 }
 
-__attribute__((cold, noinline)) TfLiteStatus FailWith(TfLiteContext* context, UlnaStatus status) {
-  return Fail(context, Text().Add("%s", ulna_status_text(status)));
-}
-
 }  // namespace
 
 Partition::~Partition() {
@@ -178,7 +174,7 @@ TfLiteStatus Partition::ResizeOutputs() {
   for (int32_t index : plan_->outputs) {
     const Ints shape = shapes.List();
     TfLiteIntArray* dims = NewIntArray(shape.size);
-    if (!dims) return FailWith(context_, ULNA_OUT_OF_MEMORY);
+    if (!dims) return FailWith(ULNA_OUT_OF_MEMORY);
     memcpy(dims->data, shape.data, shape.size * sizeof(int32_t));
     if (context_->ResizeTensor(context_, &context_->tensors[index], dims) != kTfLiteOk) return kTfLiteError;
   }
@@ -190,31 +186,22 @@ TfLiteStatus Partition::ResizeOutputs() {
   return kTfLiteOk;
 }
 
-TfLiteStatus Partition::Prepare() { return Select() == kTfLiteOk ? ResizeOutputs() : kTfLiteError; }
-
-TfLiteStatus Partition::Invoke() {
-  if (!current_ || !current_->program || options_->profile || options_->dump_outputs) [[unlikely]] {
-    return InvokeRarely();
-  }
-  return Run();
+TfLiteStatus Partition::Prepare() {
+  plain_program_ = nullptr;
+  if (Select() != kTfLiteOk) return kTfLiteError;
+  if (!options_->profile && !options_->dump_outputs) plain_program_ = current_->program;
+  return ResizeOutputs();
 }
 
-__attribute__((always_inline)) inline TfLiteStatus Partition::Run() {
-  // Buffers may move between calls.
-  const TfLiteTensor* const tensors = context_->tensors;
-  UlnaBytes* operand = operands_.begin();
-#pragma GCC unroll 1
-  for (int32_t index : operand_tensors_) *operand++ = {tensors[index].data, tensors[index].bytes};
-  const UlnaStatus status = ulna_program_run(current_->program, operands_.begin(), operands_.size());
-  return status == ULNA_OK ? kTfLiteOk : FailWith(context_, status);
+TfLiteStatus Partition::FailWith(UlnaStatus status) const {
+  return Fail(context_, Text().Add("%s", ulna_status_text(status)));
 }
 
-// Apart from Invoke, where every line of code that the processor fetches shows in a small model's time.
-__attribute__((noinline)) TfLiteStatus Partition::InvokeRarely() {
+TfLiteStatus Partition::InvokeRarely() {
   if (!current_) return Fail(context_, Text().Add("the node is not prepared"));
   if (!current_->program) return kTfLiteOk;
   const uint64_t start = nanoseconds_now();
-  if (Run() != kTfLiteOk) return kTfLiteError;
+  if (Run(current_->program) != kTfLiteOk) return kTfLiteError;
   if (options_->profile) {
     timed_nanoseconds_ += nanoseconds_now() - start;
     ++timed_runs_;

@@ -14,7 +14,8 @@ class Partition {
                       const UlnaOptions& options);
   // Selects the program for the inputs' present shapes and sizes the outputs.
   TfLiteStatus Prepare();
-  TfLiteStatus Invoke();
+  // Inline and short, since every line of code that the processor fetches shows in a small model's time.
+  TfLiteStatus Invoke() { return plain_program_ ? Run(plain_program_) : InvokeRarely(); }
 
   bool StartsAt(const TfLiteContext* context, int32_t node) const {
     return context_ == context && plan_->nodes[0] == node;
@@ -39,8 +40,18 @@ class Partition {
   TfLiteStatus Compile();
   Text DescribeInputs() const;
   TfLiteStatus ResizeOutputs();
-  TfLiteStatus Run();
-  TfLiteStatus InvokeRarely();
+  __attribute__((cold)) TfLiteStatus InvokeRarely();
+  __attribute__((cold)) TfLiteStatus FailWith(UlnaStatus status) const;
+
+  TfLiteStatus Run(UlnaProgram* program) {
+    // Buffers may move between calls.
+    const TfLiteTensor* const tensors = context_->tensors;
+    UlnaBytes* operand = operands_.begin();
+#pragma GCC unroll 1
+    for (int32_t index : operand_tensors_) *operand++ = {tensors[index].data, tensors[index].bytes};
+    const UlnaStatus status = ulna_program_run(program, operands_.begin(), operands_.size());
+    return status == ULNA_OK ? kTfLiteOk : FailWith(status);
+  }
 
   const PartitionPlan* plan_ = nullptr;
   size_t index_ = 0;
@@ -50,6 +61,8 @@ class Partition {
   Buffer<UlnaNodeCopy> nodes_;
   Buffer<int32_t> operand_tensors_;
   Buffer<UlnaBytes> operands_;
+  // The current one, if there is nothing to do but run it.
+  UlnaProgram* plain_program_ = nullptr;
   Loaded* current_ = nullptr;
   Loaded cache_[kCachedShapes];
   uint64_t uses_ = 0;

@@ -105,6 +105,7 @@ typedef enum UlnaKernel {
   ULNA_KERNEL_CUMSUM,           // output, input: UlnaCumsum
   ULNA_KERNEL_DETECT,           // boxes; classes, scores, count, workspace (written); encodings, anchors, scores
   ULNA_KERNEL_INTEGER_CELL,     // output, the input's sums, the last output's, cell state (written): UlnaIntegerCell
+  ULNA_KERNEL_MULTIPLY_UNPACKED,  // output, input, weights: UlnaUnpacked
   ULNA_KERNEL_COUNT
 } UlnaKernel;
 
@@ -159,6 +160,11 @@ typedef struct UlnaPack {
   int64_t offset_sums;
   int64_t prescaled;  // Whether real weights and biases are multiplied by their scales, which then are one.
 } UlnaPack;
+
+// All are float32. As in UlnaPack, either the weights' channels or the elements of a run are neighbours.
+typedef struct UlnaUnpacked {
+  int64_t run, element_stride;
+} UlnaUnpacked;
 
 typedef struct UlnaWindowSums {
   UlnaTaps taps;

@@ -22,7 +22,8 @@ struct Heading {
   void (*start)(const void* links, Frame&);
   uint16_t block;  // Elements.
   uint8_t temporaries, operands;
-  bool dense;  // Whether each operand is one run of neighbours.
+  bool dense;        // Whether each operand is one run of neighbours.
+  bool needs_zeros;  // Whether a link would take its slow way for whatever fills up the last block.
   uint8_t element_bytes[ULNA_MAX_OPERANDS];
 };
 static_assert(sizeof(Heading) <= kLinkBytes);

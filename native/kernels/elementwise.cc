@@ -43,9 +43,9 @@ ULNA_INLINE UlnaStatus over_dense(const Call& call, ptrdiff_t total) {
     char* const buffer = reinterpret_cast<char*>(buffers[i]);
     passes.frame.operand(i) = {buffer, size};
     const char* const from = call.operands[i].data + whole * size;
-    // Zeros follow, since a function may take its slow way for what was left on the stack.
+    const ptrdiff_t filled = i == 0 ? 0 : (heading.needs_zeros ? heading.block : rest) * size;
 #pragma GCC unroll 1
-    for (ptrdiff_t at = 0; i && at < heading.block * size; at += kVectorBytes) {
+    for (ptrdiff_t at = 0; at < filled; at += kVectorBytes) {
       store(buffer + at, at < rest * size ? load_first<Bytes>(from + at, rest * size - at) : Bytes{});
     }
   }

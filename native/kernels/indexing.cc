@@ -6,12 +6,14 @@ namespace ulna::ULNA_TIER {
 namespace {
 
 // Calls move(to, from) for each pixel, with one of the two displaced by the pixel's indices.
-template <bool kScatters, class Integer, class Move>
-ULNA_INLINE UlnaStatus each_indexed(const Call& call, Move&& move) {
+template <bool kScatters, class Move>
+UlnaStatus move_indexed(const Call& call, Move move) {
   const UlnaIndexing& p = call.as<UlnaIndexing>();
   const Operand output = call.operands[0], input = call.operands[1], indices = call.operands[2];
   const ptrdiff_t columns = call.columns, depth = p.depth;
   const int64_t stray = p.stray, first_limit = p.limits[0], first_stride = p.strides[0];
+  const auto index_at = [wide = indices.type == ULNA_TYPE_INT64](const char* place)
+                            ULNA_LAMBDA -> int64_t { return wide ? load<int64_t>(place) : load<int32_t>(place); };
   for (ptrdiff_t y = 0; y < call.rows; y++) {
     char* to = output.at(y, 0);
     const char *from = input.at(y, 0), *next = indices.at(y, 0);
@@ -25,9 +27,10 @@ ULNA_INLINE UlnaStatus each_indexed(const Call& call, Move&& move) {
         offset += index * stride;
         return true;
       };
-      bool inside = advance(load<Integer>(next), first_limit, first_stride);
+      bool inside = advance(index_at(next), first_limit, first_stride);
+#pragma GCC unroll 1
       for (ptrdiff_t i = 1; i < depth; i++) {
-        inside &= advance(load<Integer>(next + i * indices.channel), p.limits[i], p.strides[i]);
+        inside &= advance(index_at(next + i * indices.channel), p.limits[i], p.strides[i]);
       }
       if (inside) {
         kScatters ? move(to + offset, from) : move(to, from + offset);
@@ -39,16 +42,14 @@ ULNA_INLINE UlnaStatus each_indexed(const Call& call, Move&& move) {
   return ULNA_OK;
 }
 
-template <bool kScatters, class Move>
-UlnaStatus move_indexed(const Call& call, Move move) {
-  return call.operands[2].type == ULNA_TYPE_INT64 ? each_indexed<kScatters, int64_t>(call, move)
-                                                  : each_indexed<kScatters, int32_t>(call, move);
-}
-
 template <bool kScatters>
 UlnaStatus copy_indexed(const Call& call) {
   const ptrdiff_t size = call.channels * kTypeBytes[call.operands[0].type];
-  return size ? with_copier(size, [&](auto move) { return move_indexed<kScatters>(call, move); }) : ULNA_OK;
+  // For a few pixels, finding the best way to copy them takes longer than they do.
+  if (call.rows * call.columns <= 16 && size < kLibraryRunBytes) {
+    return move_indexed<kScatters>(call, [size](char* to, const char* from) ULNA_LAMBDA { copy_run(to, from, size); });
+  }
+  return with_copier(size, [&](auto move) { return move_indexed<kScatters>(call, move); });
 }
 
 template <class T, auto kCombine>

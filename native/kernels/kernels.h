@@ -84,6 +84,7 @@ ULNA_INLINE void in_passes(const Call& call, Pass&&... passes) {
 template <class Body>
 ULNA_INLINE void each_tap(const UlnaTaps& taps, Body&& body) {
   for (ptrdiff_t y = 0; y < taps.height; y++) {
+#pragma GCC unroll 1
     for (ptrdiff_t x = 0; x < taps.width; x++)
       body(static_cast<ptrdiff_t>(y * taps.row_stride + x * taps.column_stride));
   }

@@ -216,6 +216,7 @@ struct Chain : Link<T> {
           operation < ULNA_OP_ABS && operation != ULNA_OP_AFFINE && operation != ULNA_OP_CLAMP && a >= 0;
       *link = {nullptr, has_place ? use(a) : int16_t{-1}, operation == ULNA_OP_SELECT ? use(b) : int16_t{-1}, number(a),
                number(b)};
+      heading.needs_zeros |= operation == ULNA_OP_SIN || operation == ULNA_OP_COS;
       if (link == links) {
         with_stored_type(type_of(a), [&]<class Stored>(Tag<Stored>) {
           heading.start = L::template start<Stored>;

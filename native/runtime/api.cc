@@ -82,7 +82,7 @@ bool is_bound(const UlnaProgram& program, const UlnaBytes* tensors, size_t count
   return true;
 }
 
-__attribute__((noinline)) UlnaStatus bind_tensors(UlnaProgram& program, const UlnaBytes* tensors, size_t count) {
+UlnaStatus bind_tensors(UlnaProgram& program, const UlnaBytes* tensors, size_t count) {
   const Code& code = program.code;
   program.bound_epoch = 0;
   if (static_cast<int64_t>(count) != code.header.tensors) return ULNA_BAD_BUFFER;
@@ -99,11 +99,25 @@ __attribute__((noinline)) UlnaStatus bind_tensors(UlnaProgram& program, const Ul
   return ULNA_OK;
 }
 
-// Returns the number of threads, the caller's among them.
-__attribute__((noinline)) int rouse_workers(UlnaRuntime& runtime) {
-  runtime.workers.resize(runtime.threads - 1, runtime.cores);
-  runtime.workers.rouse();
-  return 1 + runtime.workers.count();
+UlnaStatus run_entries(UlnaProgram& program, int threads) {
+  const FloatMode mode(program.computes);
+  for (const Entry* entry = program.entries.data(); entry != program.end_of_entries; entry++) {
+    const UlnaStatus status = entry->stage ? run_stage(program, *entry->stage, threads) : entry->kernel(entry->call);
+    if (status) [[unlikely]]
+      return status;
+  }
+  return ULNA_OK;
+}
+
+__attribute__((noinline)) UlnaStatus bind_and_run(UlnaProgram& program, const UlnaBytes* tensors, size_t count) {
+  if (!is_bound(program, tensors, count)) {
+    if (const UlnaStatus status = bind_tensors(program, tensors, count)) return status;
+  }
+  if (!program.uses_threads || program.profile) return run_entries(program, 1);
+  Workers& workers = program.runtime->workers;
+  workers.resize(program.runtime->threads - 1, program.runtime->cores);
+  workers.rouse();
+  return run_entries(program, 1 + workers.count());
 }
 
 }  // namespace
@@ -159,17 +173,10 @@ UlnaStatus ulna_program_load(UlnaRuntime* runtime, const void* code, size_t size
 }
 
 UlnaStatus ulna_program_run(UlnaProgram* program, const UlnaBytes* tensors, size_t count) {
-  if (!is_bound(*program, tensors, count)) [[unlikely]] {
-    if (const UlnaStatus status = bind_tensors(*program, tensors, count)) return status;
-  }
-  const int threads = program->uses_threads && !program->profile ? rouse_workers(*program->runtime) : 1;
-  const FloatMode mode(program->computes);
-  for (const Entry* entry = program->entries.data(); entry != program->end_of_entries; entry++) {
-    const UlnaStatus status = entry->stage ? run_stage(*program, *entry->stage, threads) : entry->kernel(entry->call);
-    if (status) [[unlikely]]
-      return status;
-  }
-  return ULNA_OK;
+  if (program->uses_threads || !is_bound(*program, tensors, count)) return bind_and_run(*program, tensors, count);
+  const Entry* const first = program->entries.data();
+  if (first + 1 == program->end_of_entries && !first->stage && !program->computes) return first->kernel(first->call);
+  return run_entries(*program, 1);
 }
 
 void ulna_program_profile(UlnaProgram* program, uint64_t* nanoseconds) {

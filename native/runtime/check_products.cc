@@ -123,6 +123,14 @@ void pack(Bounds& b) {
   }
 }
 
+void multiply_unpacked(Bounds& b) {
+  const auto* p = b.parameters<UlnaUnpacked>(3);
+  if (!p) return;
+  b.touch(0, kFloat, b.dense(0));
+  b.touch(1, kFloat, b.dense(1, p->run));
+  b.touch_fixed(2, kFloat, (p->element_stride == 4 ? b.channels(2) : b.dense(2)).times(p->run, p->element_stride));
+}
+
 void window_sums(Bounds& b) {
   const auto* p = b.parameters<UlnaWindowSums>(2);
   if (!p) return;

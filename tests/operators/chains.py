@@ -25,6 +25,15 @@ def layouts(word, channels):
     return sketch.sample(outputs)
 
 
+def attention(queries, keys=150):
+    """With its values made after its scores, a mask and a residual. Few queries leave the keys and values unpacked."""
+    sketch = Sketch(queries)
+    net = sketch.net
+    query, key, mask = (sketch.tensor(Values(shape), "f32") for shape in [(3, queries, 21), (3, keys, 21), (keys,)])
+    weights = net.softmax(net.add(net.mul(net.batch_matmul(query, key, adj_y=True), 0.1), mask))
+    return sketch.sample([net.relu(net.add(net.batch_matmul(weights, net.tanh(key)), query))])
+
+
 def scalars():
     """Chains that read no tensor at all."""
     sketch = Sketch()
@@ -55,6 +64,7 @@ CHAINS = {
         for word in ("f32", "q8", "i64")
         for channels in (1, 3, 17, 129, 257, 1031)
     },
+    **{f"attention-{queries}": functools.partial(attention, queries) for queries in (1, 5, 70)},
     "scalars": scalars,
     "centred": centred,
     "halves": halves,

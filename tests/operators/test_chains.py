@@ -1,15 +1,26 @@
 import numpy as np
 import pytest
 
-from operators.chains import CHAINS
+from operators.chains import CHAINS, attention
 from operators.delegated import TIERS, check_on_every_tier, delegated_interpreter
 from operators.sketch import invoke
+from safety.chains import steps_of
 from ulna.network import Network
 
 
 @pytest.mark.parametrize("name", CHAINS)
 def test_chain(name):
     check_on_every_tier(CHAINS[name](), threaded=True)
+
+
+@pytest.mark.parametrize("tier", TIERS)
+def test_attention_runs_as_one_stage_and_packs_only_for_many_queries(tier):
+    *_, scores, softmax, mixing = steps_of(attention(700, 700), tier)
+    assert [(step.kernel, step.stage) for step in (scores, softmax)] == [
+        ("convolve", mixing.stage),
+        ("softmax", mixing.stage),
+    ]
+    assert "pack" not in [step.kernel for step in steps_of(attention(3), tier)]
 
 
 @pytest.mark.parametrize("tier", TIERS)

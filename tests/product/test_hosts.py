@@ -67,6 +67,10 @@ def test_the_library_needs_only_libc_and_exports_only_its_own_names(library):
     assert [name for name in exported if not name.startswith(("ulna_", "tflite_plugin_"))] == []
 
 
+def test_the_library_is_under_2_mb():
+    assert Path(ulna.library_path()).stat().st_size < 2_000_000
+
+
 @needs_arm_library
 def test_the_arm_library_is_under_2_mb():
     assert Path(os.environ["ULNA_ARM_LIBRARY"]).stat().st_size < 2_000_000
