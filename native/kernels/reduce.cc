@@ -14,7 +14,7 @@ struct Taps {
 
 ULNA_INLINE Taps taps_inside(const UlnaPoolAxis& axis, int64_t taps, int64_t pixel) {
   const int64_t start = pixel * axis.step - axis.margin, first = max<int64_t>(0, -start);
-  return {first, min(taps, axis.size - start) - first};
+  return {first, max<int64_t>(0, min(taps, axis.size - start) - first)};
 }
 
 // How elements of one type are read and combined. Bytes are summed as int32, and compared as they are.

@@ -23,7 +23,7 @@ UlnaStatus bind_buffers(UlnaProgram& program, UlnaConstantSource source, void* m
   for (int64_t i = 0; i < code.header.buffers; i++) {
     const UlnaBuffer& buffer = code.buffers[i];
     char*& address = program.addresses[i];
-    if (buffer.kind == ULNA_BUFFER_EMBEDDED) address = code.embedded.data() + buffer.place;
+    if (buffer.kind == ULNA_BUFFER_EMBEDDED) address = code.embedded + buffer.place;
     if (buffer.kind == ULNA_BUFFER_VARIABLE && !(address = find_variable(*program.runtime, buffer)))
       return ULNA_OUT_OF_MEMORY;
     if (buffer.kind == ULNA_BUFFER_MODEL) {

@@ -127,11 +127,13 @@ UlnaStatus decode(const void* bytes, size_t size, Code* code) {
     return ULNA_BAD_PROGRAM;
   }
   if (!code->words.allocate(words) || !code->stages.allocate(header.stages) || !code->steps.allocate(header.steps) ||
-      !code->embedded.allocate(header.embedded_bytes)) {
+      !code->embedded_memory.allocate(header.embedded_bytes + ULNA_ALIGNMENT)) {
     return ULNA_OUT_OF_MEMORY;
   }
   if (!read_words(at, end, code->words.data(), words) || end - at != header.embedded_bytes) return ULNA_BAD_PROGRAM;
-  memcpy(code->embedded.data(), at, header.embedded_bytes);
+  code->embedded = code->embedded_memory.data();
+  code->embedded += -reinterpret_cast<uintptr_t>(code->embedded) % ULNA_ALIGNMENT;
+  memcpy(code->embedded, at, header.embedded_bytes);
   return link_steps(*code) ? link_chains(*code) : ULNA_BAD_PROGRAM;
 }
 

@@ -27,7 +27,8 @@ struct Code {
   Array<Stage> stages;
   Array<Step> steps;
   Array<int64_t> words;
-  Array<char> embedded, chains;
+  Array<char> embedded_memory, chains;
+  char* embedded;  // Aligned.
 };
 
 // Afterwards, no step can touch memory outside the buffers as the program declares them.
