@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from operators.delegated import TIERS as HOST_TIERS
+from operators.products import between_products
 from product.support import needs, saved
 from safety.chains import chains, small_caches
 from ulna.tools.bundle import make_job
@@ -26,5 +27,6 @@ def case_jobs(cases, tiers=HOST_TIERS):
 
 
 def chain_jobs(tiers=HOST_TIERS):
+    fused = [(name, sample) for name, sample in between_products() if name in ("gains", "attention")]
     with small_caches():
-        return {name: job_for(sample.network, sample.inputs, tiers) for name, sample in chains()}
+        return {name: job_for(sample.network, sample.inputs, tiers) for name, sample in [*chains(), *fused]}
