@@ -1,8 +1,8 @@
-"""Times image models at other sizes than their own, and a generated transformer on long sequences, beside XNNPACK.
+"""Times image models at other sizes than their own, and generated parts of language models, beside XNNPACK.
 
     python benchmarks/sizes.py MODEL_OR_FOLDER... [--threads N] [--seconds S]
 
-It prints speed-ups as a Markdown table. A dash means that the stock interpreter cannot run the model at that size.
+It prints speed-ups as Markdown tables. A dash means that the stock interpreter cannot run the model at that size.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ulna.errors import UlnaError
+from ulna.ir import Quantization
 from ulna.network import Network
 from ulna.tools.bench import bench, find_models
 from ulna.tools.runner import Runner
@@ -53,6 +54,35 @@ def transformer(tokens, width=256, heads=4, layers=2):
     return net
 
 
+def attention_to_cache(queries, heads=8, keys=1024, depth=128):
+    net = Network()
+    query, key, value = (net.input((heads, length, depth)) for length in (queries, keys, keys))
+    scores = net.add(net.mul(net.batch_matmul(query, key, adj_y=True), depth**-0.5), net.input((keys,)))
+    net.output(net.batch_matmul(net.softmax(scores), value))
+    return net
+
+
+def quantized_product(rows, kind, depth=2048, units=8192):
+    net, random = Network(), np.random.default_rng(0)
+    steps = random.integers(-7, 8, (units, depth), np.int8)
+    if kind == "blockwise int4":
+        matrix = net.blockwise_constant(steps, random.uniform(0.01, 0.02, (units, depth // 32)))
+    else:
+        matrix = net.constant(steps, Quantization.of(random.uniform(0.01, 0.02, units), 0, 0), dtype=kind)
+    net.output(net.fully_connected(net.input((rows, depth)), matrix, asymmetric_quantize_inputs=True))
+    return net
+
+
+def generated():
+    """Names and networks."""
+    yield "Float transformer on 512 tokens", transformer(512)
+    for queries in (1, 4):
+        yield f"Attention of {queries} x 8 heads x 128 to 1,024 cached tokens", attention_to_cache(queries)
+    for kind in ("int8", "int4", "blockwise int4"):
+        for rows in (1, 128):
+            yield f"Dynamic-range {rows} x 2048 x 8192 product, {kind}", quantized_product(rows, kind)
+
+
 def speedup(path, shapes, args):
     try:
         workload = Workload.open(path, shapes=shapes)
@@ -75,8 +105,10 @@ def main():
                 shapes = (f"0={'x'.join(map(str, shape))}" for shape in other_sizes(*inputs[0].shape).values())
                 if set(cells := [speedup(path, [shape], args) for shape in shapes]) != {"-"}:
                     print(f"| {path.stem} |", *(f"{cell} |" for cell in cells), flush=True)
-        (path := Path(scratch, "transformer.tflite")).write_bytes(transformer(512).to_tflite())
-        print(f"\nA transformer on 512 tokens: {speedup(path, [], args)}")
+        print("\n| Network | Speed-up |\n|---|--:|")
+        for name, net in generated():
+            net.save(path := Path(scratch, "generated.tflite"))
+            print(f"| {name} | {speedup(path, [], args)} |", flush=True)
 
 
 if __name__ == "__main__":
