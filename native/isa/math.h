@@ -41,15 +41,19 @@ struct Exponential {
   }
 };
 
-// 2^x within 4 parts in a million for x up to 127, and zero from -127 down. No step needs a copy of a constant.
+// 2^x within 4 parts in a million for x up to 127, and zero from -127 down.
 template <class V>
 ULNA_INLINE V two_to_the(V x) {
   constexpr float kRounder = 0x1.8p23f + 127;
   const V bounded = max(all<V>(-127), x), rounded = bounded + kRounder;
   const V whole = by_parts([](Floats bits) ULNA_LAMBDA { return as<Floats>(as<Words>(bits) << 23); }, rounded);
-  const V rest = bounded - (rounded - kRounder), square = rest * rest;
-  const V low = multiply_add(square, all<V>(0.24024098f), rest * 0.69312418f);
-  const V high = multiply_add(square, all<V>(0.00958286f), rest * 0.05590644f);
+  const V rest = bounded - (rounded - kRounder);
+  constexpr float kTerms[] = {0.69312418f, 0.24024098f, 0.05590644f, 0.00958286f};
+  if constexpr (kVectorBytes > 16) return polynomial(rest, 1.0f, kTerms[0], kTerms[1], kTerms[2], kTerms[3]) * whole;
+  // Arm's multiply-add overwrites its addend. This way none is a constant, which would have to be copied.
+  const V square = rest * rest;
+  const V low = multiply_add(square, all<V>(kTerms[1]), rest * kTerms[0]);
+  const V high = multiply_add(square, all<V>(kTerms[3]), rest * kTerms[2]);
   return multiply_add(multiply_add(high, square, low), whole, whole);
 }
 

@@ -5,14 +5,16 @@
 namespace ulna::ULNA_TIER {
 namespace {
 
-// Calls move(to, from) for each pixel, with one of the two displaced by the pixel's indices.
-template <bool kScatters, class Move>
-UlnaStatus move_indexed(const Call& call, Move move) {
+// Calls move(to, from) for each pixel, with one of the two displaced by the pixel's indices. `Index`, if given,
+// is the type of a pixel's only one.
+template <bool kScatters, class Index = void, class Move>
+__attribute__((noinline)) UlnaStatus move_indexed(const Call& call, Move move) {
+  constexpr bool kOnlyOne = !kSame<Index, void>;
   const UlnaIndexing& p = call.as<UlnaIndexing>();
   const Operand output = call.operands[0], input = call.operands[1], indices = call.operands[2];
-  const ptrdiff_t columns = call.columns, depth = p.depth;
+  const ptrdiff_t columns = call.columns, depth = kOnlyOne ? 1 : p.depth;
   const int64_t stray = p.stray, first_limit = p.limits[0], first_stride = p.strides[0];
-  const auto index_at = [wide = indices.type == ULNA_TYPE_INT64](const char* place)
+  const auto index_at = [wide = kOnlyOne ? kSame<Index, int64_t> : indices.type == ULNA_TYPE_INT64](const char* place)
                             ULNA_LAMBDA -> int64_t { return wide ? load<int64_t>(place) : load<int32_t>(place); };
   for (ptrdiff_t y = 0; y < call.rows; y++) {
     char* to = output.at(y, 0);
@@ -45,9 +47,20 @@ UlnaStatus move_indexed(const Call& call, Move move) {
 template <bool kScatters>
 UlnaStatus copy_indexed(const Call& call) {
   const ptrdiff_t size = call.channels * kTypeBytes[call.operands[0].type];
-  // For a few pixels, finding the best way to copy them takes longer than they do.
-  if (call.rows * call.columns <= 16 && size < kLibraryRunBytes) {
-    return move_indexed<kScatters>(call, [size](char* to, const char* from) ULNA_LAMBDA { copy_run(to, from, size); });
+  const auto by_one_index = [&](auto move) ULNA_LAMBDA {
+    return call.operands[2].type == ULNA_TYPE_INT64 ? move_indexed<kScatters, int64_t>(call, move)
+                                                    : move_indexed<kScatters, int32_t>(call, move);
+  };
+  if (call.as<UlnaIndexing>().depth == 1) {
+    // Moving an element or a few vectors takes less time than the rest of the general loop.
+    if (size == 4) return by_one_index([](char* to, const char* from) ULNA_LAMBDA { __builtin_memmove(to, from, 4); });
+    if (size == 1) return by_one_index([](char* to, const char* from) ULNA_LAMBDA { *to = *from; });
+    if (size % kVectorBytes == 0 && size <= 4 * kVectorBytes) {
+      return by_one_index([size](char* to, const char* from) ULNA_LAMBDA {
+#pragma GCC unroll 1
+        for (ptrdiff_t at = 0; at < size; at += kVectorBytes) store(to + at, load<Bytes>(from + at));
+      });
+    }
   }
   return with_copier(size, [&](auto move) { return move_indexed<kScatters>(call, move); });
 }

@@ -59,6 +59,10 @@ struct WeightRows {
   ULNA_INLINE void end_row(int row) {
     if (kNibbles && row % 2 == 0) return;
     next += kWidth * kBytes;
+    // Widening one pixel's nibbles leaves wide cores too little room to ask for the next ones early.
+    if constexpr (kNibbles && kHeight == 1 && kVectorBytes > 16) {
+      unroll<kWidth * kBytes / 64>([&](auto line) ULNA_LAMBDA { __builtin_prefetch(next + 1024 + 64 * line); });
+    }
     if constexpr (kFetches) __builtin_prefetch(ahead += kBytes, 0, 2);
   }
 
