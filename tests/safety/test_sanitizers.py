@@ -38,7 +38,8 @@ def run_jobs(jobs, tier, ways, folder):
 
 def fuzz_briefly(jobs, folder):
     command = [*fuzzer_command(SANITIZERS / "address/fuzz-programs", folder, jobs.values()), "-seed=1", "-runs=15000"]
-    process = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    # A child starts with this process's peak memory as its own, which libFuzzer would hold against it. `timeout` forks.
+    process = subprocess.run(["timeout", "900", *command], capture_output=True, text=True, errors="replace")
     assert process.returncode == 0, process.stderr[-4000:]
 
 
