@@ -18,51 +18,92 @@ using Widened = float;
 using SumsOfBytes = Floats;
 #endif
 
-// Halves need the pairs with a third of the rounding error, and integers need whole numbers.
+// The transforms along one line, with a near pair of 1 and a far pair of 2.
 template <class V>
-constexpr bool kIsHalf = sizeof(V{}[0]) == 2 && !kSame<V, Shorts>;
-template <class V>
-constexpr float kNear = kIsHalf<V> ? 0.625f : 1;
-template <class V>
-constexpr float kFar = kIsHalf<V> ? 1.5f : 2;
+struct Lines {
+  ULNA_INLINE void spread(const V (&d)[4], V (&out)[4]) const {
+    out[0] = d[0] - d[2], out[1] = d[1] + d[2], out[2] = d[2] - d[1], out[3] = d[3] - d[1];
+  }
 
-// a + factor * b, for a constant factor.
-template <class V>
-ULNA_INLINE V plus(V a, float factor, V b) {
-  if (factor == 1 || factor == -1) return factor == 1 ? a + b : a - b;
-  return multiply_add(splat<V>(factor), b, a);
-}
+  ULNA_INLINE void spread(const V (&d)[6], V (&out)[6]) const {
+    const V even = plus(d[4], -4, d[2]), odd = plus(d[3], -4, d[1]), far_even = d[4] - d[2], far_odd = d[3] - d[1];
+    out[0] = plus(far_even, -4, d[2] - d[0]);
+    out[1] = even + odd, out[2] = even - odd;
+    out[3] = plus(far_even, 2, far_odd), out[4] = plus(far_even, -2, far_odd);
+    out[5] = plus(d[5] - d[3], -4, far_odd);
+  }
 
-template <class V>
-ULNA_INLINE void spread(const V (&d)[4], V (&out)[4]) {
-  out[0] = d[0] - d[2], out[1] = d[1] + d[2], out[2] = d[2] - d[1], out[3] = d[3] - d[1];
-}
+  ULNA_INLINE void gather(const V (&m)[4], V (&out)[2]) const {
+    out[0] = m[0] + m[1] + m[2], out[1] = m[1] - m[2] + m[3];
+  }
 
-template <class V>
-ULNA_INLINE void spread(const V (&d)[6], V (&out)[6]) {
-  constexpr float kA = kNear<V>, kB = kFar<V>;
-  const V even = plus(d[4], -kB * kB, d[2]), odd = plus(d[3], -kB * kB, d[1]);
-  const V far_even = plus(d[4], -kA * kA, d[2]), far_odd = plus(d[3], -kA * kA, d[1]);
-  out[0] = plus(far_even, -kB * kB, plus(d[2], -kA * kA, d[0]));
-  out[1] = plus(even, kA, odd), out[2] = plus(even, -kA, odd);
-  out[3] = plus(far_even, kB, far_odd), out[4] = plus(far_even, -kB, far_odd);
-  out[5] = plus(plus(d[5], -kA * kA, d[3]), -kB * kB, far_odd);
-}
+  // The last point's factor is applied here, as in the filters it would overflow 16 bits.
+  ULNA_INLINE void gather(const V (&m)[6], V (&out)[4]) const {
+    const V even = m[1] + m[2], odd = m[1] - m[2], far_even = m[3] + m[4], far_odd = m[3] - m[4];
+    out[0] = m[0] + even + far_even;
+    out[1] = plus(odd, 2, far_odd), out[2] = plus(even, 4, far_even), out[3] = plus(plus(odd, 8, far_odd), 4, m[5]);
+  }
 
-template <class V>
-ULNA_INLINE void gather(const V (&m)[4], V (&out)[2]) {
-  out[0] = m[0] + m[1] + m[2], out[1] = m[1] - m[2] + m[3];
-}
+  // The output whose row and column in the tile sum to kDistance, from what gathering both ways leaves.
+  template <int kTile, int kDistance>
+  ULNA_INLINE auto output(V gathered, V start) const {
+    if constexpr (kSame<V, Words>) {
+      constexpr uint32_t kInverseOfNine = 0x38e38e39;
+      const Ints sum = kTile == 2 ? as<Ints>(gathered) >> 2 : as<Ints>(gathered * kInverseOfNine) >> 6;
+      return to_floats(as<Ints>(as<Words>(sum) + start));
+    } else {
+      return gathered + start;
+    }
+  }
 
-// The last point's factor is applied here, as in the filters it would overflow 16 bits.
-template <class V>
-ULNA_INLINE void gather(const V (&m)[6], V (&out)[4]) {
-  const V even = m[1] + m[2], odd = m[1] - m[2], far_even = m[3] + m[4], far_odd = m[3] - m[4];
-  out[0] = m[0] + even + far_even;
-  constexpr float kA = kNear<V>, kB = kFar<V>;
-  out[1] = plus(splat<V>(kA) * odd, kB, far_odd), out[2] = plus(splat<V>(kA * kA) * even, kB * kB, far_even);
-  out[3] = plus(plus(splat<V>(kA * kA * kA) * odd, kB * kB * kB, far_odd), 4, m[5]);
-}
+  static ULNA_INLINE V plus(V a, float factor, V b) { return multiply_add(splat<V>(factor), b, a); }
+};
+
+template <int kTile, class V>
+struct LinesFor : Lines<V> {};
+
+#if ULNA_HAS_HALF_ARITHMETIC
+// Halves need other pairs, which have a third of the rounding error. A multiply-add overwrites its addend, so each
+// addend here is a value's last use, and the factors share registers. The filters make up for the scales that result.
+template <>
+struct LinesFor<4, HalfFloats> {
+  using V = HalfFloats;
+  using Half = _Float16;
+  static constexpr Half kA = 0.65625, kB = 1.5, kRatio = kA / kB;
+  static constexpr float kA2 = float{kA} * kA, kB2 = kB * kB;
+  const V squares = hidden({Half(-kA2), Half(-kB2), Half(-1 / kA2), Half(1 / (kA2 - kB2)), Half(1 / (kA2 * kB2))});
+  const V pairs = hidden({1 / kA, -kA / 2, 1 / kB, -kB / 2});
+  const V ratios = hidden({kRatio, kRatio* kRatio, kRatio* kRatio* kRatio});
+  const V powers = hidden({1, kB, Half(kB2), Half(kB2 * kB), Half(kB2 * kB2), Half(kB2 * kB2 * kB), Half(kB2 * kB2 * kB2)});
+
+  ULNA_INLINE void spread(const V (&d)[6], V (&out)[6]) const {
+    const V far_even = multiply_add_lane<0>(d[4], squares, d[2]);
+    const V first = multiply_add_lane<2>(d[0], squares, d[2]), last = multiply_add_lane<0>(d[5], squares, d[3]);
+    const V far_odd = multiply_add_lane<0>(d[3], squares, d[1]);
+    const V even = multiply_add_lane<3>(d[2], squares, far_even), odd = multiply_add_lane<3>(d[1], squares, far_odd);
+    out[0] = multiply_add_lane<4>(first, squares, far_even), out[5] = multiply_add_lane<1>(last, squares, far_odd);
+    out[1] = multiply_add_lane<0>(odd, pairs, even), out[3] = multiply_add_lane<2>(far_odd, pairs, far_even);
+    out[2] = multiply_add_lane<1>(even, pairs, out[1]), out[4] = multiply_add_lane<3>(far_even, pairs, out[3]);
+  }
+
+  // Output i is left divided by the far point to the power of i.
+  ULNA_INLINE void gather(const V (&m)[6], V (&out)[4]) const {
+    const V even = m[1] + m[2], odd = m[1] - m[2], far_even = m[3] + m[4], far_odd = m[3] - m[4];
+    out[0] = m[0] + even + far_even, out[3] = multiply_add_lane<2>(m[5] + far_odd, ratios, odd);
+    out[1] = multiply_add_lane<0>(far_odd, ratios, odd), out[2] = multiply_add_lane<1>(far_even, ratios, even);
+  }
+
+  template <int, int kDistance>
+  ULNA_INLINE V output(V gathered, const V& start) const {
+    return multiply_add_lane<kDistance>(load_afresh<V>(&start), powers, gathered);
+  }
+
+  static ULNA_INLINE V hidden(V factors) {
+    __asm__("" : "+x"(factors));
+    return factors;
+  }
+};
+#endif
 
 // Transforms read(i, j) along j and then along i, and calls write(j, results along i).
 template <int kIn, int kOut, class Transform, class Read, class Write>
@@ -90,6 +131,16 @@ ULNA_INLINE void in_whole_vectors(ptrdiff_t channels, Body&& body) {
   for (ptrdiff_t first = 0; first < channels; first += kWidth) body(min(first, channels - kWidth), ptrdiff_t{kWidth});
 }
 
+// Offsets that stay in registers, so that a line's accesses need no additions between them.
+template <int kCount>
+struct Multiples {
+  ptrdiff_t offsets[kCount];
+  ULNA_INLINE explicit Multiples(ptrdiff_t stride) {
+    unroll<kCount>([&](auto i) ULNA_LAMBDA { offsets[i] = i ? opaque(i * stride) : 0; });
+  }
+  ULNA_INLINE ptrdiff_t operator[](int i) const { return offsets[i]; }
+};
+
 // The input is padded to whole tiles. Points are numbered down the columns. Bytes are centred, to fit 16 bits.
 template <int kTile, class Stored, class T>
 void transform_input(const Call& call) {
@@ -98,12 +149,15 @@ void transform_input(const Call& call) {
   const UlnaWinograd p = call.as<UlnaWinograd>();
   const Operand points = call.operands[0], input = call.operands[1];
   const ptrdiff_t channels = call.channels;
+  const LinesFor<kTile, V> lines;
+  const Multiples<kTile + 3> places(p.point_stride), across(p.pixel_column);
   each_pixel(call, [&](ptrdiff_t row, ptrdiff_t column) {
     in_whole_vectors<kWidth>(channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
-      const char* const from = input.at(row, column) + c * sizeof(Stored);
+      const char* from = input.at(row, column) + c * sizeof(Stored);
       char* to = points.at(row, column) + c * sizeof(T);
       const auto read = [&](int y, int x) ULNA_LAMBDA {
-        const char* const pixel = from + y * p.pixel_row + x * p.pixel_column;
+        if (y && !x) from = opaque(from + p.pixel_row);
+        const char* const pixel = from + across[x];
         V values;
         if constexpr (kSame<T, float>) {
           values = load_as<T, Stored>(pixel, count);
@@ -113,24 +167,12 @@ void transform_input(const Call& call) {
         return kSame<Stored, uint8_t> ? values - 128 : values;
       };
       const auto write = [&](int, const V(&results)[kTile + 2]) ULNA_LAMBDA {
-        unroll<kTile + 2>([&](auto y)
-                              ULNA_LAMBDA { store_first(to, results[y], count * sizeof(T)), to += p.point_stride; });
+        unroll<kTile + 2>([&](auto y) ULNA_LAMBDA { store_first(to + places[y], results[y], count * sizeof(T)); });
+        to = opaque(to + places[kTile + 2]);
       };
-      both_ways<kTile + 2, kTile + 2>([](auto& in, auto& out) ULNA_LAMBDA { spread(in, out); }, read, write);
+      both_ways<kTile + 2, kTile + 2>([&](auto& in, auto& out) ULNA_LAMBDA { lines.spread(in, out); }, read, write);
     });
   });
-}
-
-template <int kTile>
-ULNA_INLINE Floats true_sum(Words scaled, Words start) {
-  constexpr uint32_t kInverseOfNine = 0x38e38e39;
-  const Ints sum = kTile == 2 ? as<Ints>(scaled) >> 2 : as<Ints>(scaled * kInverseOfNine) >> 6;
-  return to_floats(as<Ints>(as<Words>(sum) + start));
-}
-
-template <int kTile, class V>
-ULNA_INLINE V true_sum(V sum, V start) {
-  return sum + start;
 }
 
 template <class V>
@@ -148,7 +190,9 @@ void transform_output(const Call& call) {
   const Real low = splat<Real>(float_of(p.low)), high = splat<Real>(float_of(p.high));
   const Floats zero = splat<Floats>(float_of(p.output_zero));
   const Bytes flip = splat<Bytes>((output.type == ULNA_TYPE_INT8) == kSame<DotByte, int8_t> ? 0 : 128);
-  const bool capped = float_of(p.high) < __builtin_inff();
+  const bool floored = float_of(p.low) > -__builtin_inff(), capped = float_of(p.high) < __builtin_inff();
+  const LinesFor<kTile, V> lines;
+  const Multiples<kTile + 3> places(p.point_stride);
   const ptrdiff_t channels = call.channels, first_row = call.first_row;
   each_pixel(call, [&](ptrdiff_t row, ptrdiff_t column) {
     const ptrdiff_t height = min<ptrdiff_t>(kTile, p.height - (first_row + row) * kTile);
@@ -170,15 +214,18 @@ void transform_output(const Call& call) {
       // Hiding the strides keeps the compiler from working out every place ahead, and spilling them all.
       const ptrdiff_t down = pinned(p.pixel_row), across = pinned(p.pixel_column);
       const auto place = [&](ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA { return corner + y * down + x * across; };
-      const char* from = points.at(row, column) - p.point_stride;
+      const char* from = points.at(row, column) + kElement * c;
       const V start = bias ? read(bias) : V{};
       const Real factor = as<Real>(factors ? read(factors) : V{});
       Real values[kTile][kTile];
       both_ways<kTile + 2, kTile>(
-          [](auto& in, auto& out) ULNA_LAMBDA { gather(in, out); },
-          [&](int, int) ULNA_LAMBDA { return read(from = opaque(from + p.point_stride)); },
-          [&](int y, const V(&sums)[kTile]) ULNA_LAMBDA {
-            unroll<kTile>([&](auto x) ULNA_LAMBDA { values[y][x] = true_sum<kTile>(sums[x], start); });
+          [&](auto& in, auto& out) ULNA_LAMBDA { lines.gather(in, out); },
+          [&](int i, int j) ULNA_LAMBDA {
+            if (i && !j) from = opaque(from + places[kTile + 2]);
+            return load_first<V>(from + places[j], kElement * count);
+          },
+          [&](auto y, const V(&sums)[kTile]) ULNA_LAMBDA {
+            unroll<kTile>([&](auto x) ULNA_LAMBDA { values[y][x] = lines.template output<kTile, y + x>(sums[x], start); });
           });
       if constexpr (kToBytes) {
         Vector<uint8_t> pixels[kTile][kTile];
@@ -203,7 +250,8 @@ void transform_output(const Call& call) {
           if (factors)
             over([&](auto y, auto x) ULNA_LAMBDA { tile[y][x] = tile[y][x] < 0 ? tile[y][x] * factor : tile[y][x]; });
           if (capped) over([&](auto y, auto x) ULNA_LAMBDA { tile[y][x] = min(high, tile[y][x]); });
-          over([&](auto y, auto x) ULNA_LAMBDA { store_first(place(y, x), max(low, tile[y][x]), kElement * count); });
+          if (floored) over([&](auto y, auto x) ULNA_LAMBDA { tile[y][x] = max(low, tile[y][x]); });
+          over([&](auto y, auto x) ULNA_LAMBDA { store_first(place(y, x), tile[y][x], kElement * count); });
         };
         if (is_whole) return finish(each, values);
         V edge[kTile][kTile];

@@ -55,11 +55,12 @@ def multiply(
     """output[pixel..., channel] = the product of windows[pixel..., element, tap row, tap column] and the weights.
 
     The weights' leading axes, if any, belong to the first axes of the pixels. With groups, they are the groups instead,
-    and the output's channels and the windows' elements are divided among them.
+    and the output's channels and the windows' elements are divided among them. The output may have spare channels, up
+    to a whole vector.
     """
     target, lead = context.target, len(output.shape) - 1
     *matrices, channels, height, width, run = weights.values.shape
-    group_input = run * windows.element
+    group_input, written = run * windows.element, output.shape[-1] // groups
     windows = windows.split(lead, groups, run).moved_last(lead)
     row_stride, column_stride = windows.strides[-3:-1]
     # Taps that touch each other are one longer run.
@@ -107,7 +108,7 @@ def multiply(
         taps=taps,
         run=run,
         groups=groups,
-        group_channels=channels,
+        group_channels=written,
         group_input_stride=group_input,
         arithmetic=arithmetic.code,
         panel_vectors=vectors,
@@ -122,7 +123,7 @@ def multiply(
         lead=lead,
         outer=outer,
         image=image,
-        channels=channels,
+        channels=written,
         cycles=groups * vector_cycles * target.lanes / arithmetic.channels(target),
         macs=groups * height * width * run,
         panel=vectors * arithmetic.channels(target),

@@ -24,7 +24,7 @@ _FILTER_TRANSFORMS = {
     4: (np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]]), 24),
 }
 # Halves have other points than 1 and 2.
-_NEAR_POINT, _FAR_POINT = 0.625, 1.5
+_NEAR_POINT, _FAR_POINT = 0.65625, 1.5
 # A sum of bytes comes out times 4 or 576, of which the power of two must leave it within 32 bits.
 _LARGEST_SUMS = {2: 1 << 29, 4: 1 << 25}
 # Cycles to transform a tile's vector of channels, there or back.
@@ -101,7 +101,9 @@ def _filter_transform(tile: int, points: DType) -> Array:
         near, far = _NEAR_POINT, _FAR_POINT
         pairs = ((near, far), (-near, far), (far, near), (-far, near))
         middle = [np.array([1, own, own**2]) / (2 * own**2 * (own**2 - other**2)) for own, other in pairs]
-        one_way, divisor = np.array([[1 / (near * far) ** 2, 0, 0], *middle, [0, 0, 1 / 4]]), 1
+        # The transforms leave each point divided by one of these.
+        scales = [near * (near**2 - far**2), 2 * (near**2 - far**2), far, 2]
+        one_way, divisor = np.array([[1, 0, 0], *(np.array(middle).T * scales).T, [0, 0, far**-3]]), 1
     divisor = 1 if points is DType.INT16 else divisor
     both_ways: Array = np.einsum("yi,xj->xyij", one_way, one_way).reshape(-1, 9) / divisor**2
     return both_ways.astype(np.float32)
@@ -167,7 +169,10 @@ def convolve_by_tiles(context: Context, image: View, weights: Weights, finish: F
 
     inputs, input_points = points_for(image.shape[3], DType.INT16)
     emit("WINOGRAD_INPUT", [input_points, tiles_of(image, side)], image, input_points)
-    products, product_points = points_for(channels, DType.INT32)
+    # Without masks, a few spare channels are quicker to store than a part of a vector.
+    vector = 1 if context.target.has_masks else context.target.lanes * (2 if image.dtype is DType.FLOAT16 else 1)
+    products, product_points = points_for(channels + -channels % vector, DType.INT32)
+    product_points = product_points.part(3, 0, channels)
     filters = Weights(as_taps(_transformed(context, weights.values, tile, inputs.dtype)))
     multiply(context, products, as_windows(inputs), filters, groups=side * side, image=True)
     context.steps[-1].macs = output.size * 9 * image.shape[3]
