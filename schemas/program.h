@@ -7,11 +7,11 @@
 #include <stdint.h>
 
 // Raise this on any change to the format, to what a kernel does with its operands, or to how weights are packed.
-enum { ULNA_FORMAT_VERSION = 2 };
+enum { ULNA_FORMAT_VERSION = 3 };
 
 // An operand has three outer axes, which the executor walks, then rows, columns and channels, which kernels walk.
 enum { ULNA_OUTER_AXES = 3, ULNA_ROW_AXIS = 3, ULNA_COLUMN_AXIS = 4, ULNA_CHANNEL_AXIS = 5, ULNA_AXES = 6 };
-enum { ULNA_MAX_OPERANDS = 12, ULNA_MAX_STAGE_STEPS = 32, ULNA_TEMPORARIES = 12, ULNA_ALIGNMENT = 64 };
+enum { ULNA_MAX_OPERANDS = 12, ULNA_MAX_STAGE_STEPS = 64, ULNA_TEMPORARIES = 12, ULNA_ALIGNMENT = 64 };
 enum { ULNA_MAX_INSTRUCTIONS = 512 };
 
 typedef enum UlnaType {
@@ -105,7 +105,7 @@ typedef enum UlnaKernel {
   ULNA_KERNEL_CUMSUM,           // output, input: UlnaCumsum
   ULNA_KERNEL_DETECT,           // boxes; classes, scores, count, workspace (written); encodings, anchors, scores
   ULNA_KERNEL_INTEGER_CELL,     // output, the input's sums, the last output's, cell state (written): UlnaIntegerCell
-  ULNA_KERNEL_MULTIPLY_UNPACKED,  // output, input, weights: UlnaUnpacked
+  ULNA_KERNEL_MULTIPLY_UNPACKED,  // output, input, weights, [what the sums start from]: UlnaUnpacked
   ULNA_KERNEL_COUNT
 } UlnaKernel;
 
@@ -161,7 +161,9 @@ typedef struct UlnaPack {
   int64_t prescaled;  // Whether real weights and biases are multiplied by their scales, which then are one.
 } UlnaPack;
 
-// All are float32. As in UlnaPack, either the weights' channels or the elements of a run are neighbours.
+// As in UlnaPack, either the weights' channels or the elements of a run are neighbours. In the first case all are float32.
+// In the second, all may be float16 instead; or the weights are int8, and the inputs float32, int16 or bytes, whose start
+// is int32. Without masks, such a run is at least a vector of inputs.
 typedef struct UlnaUnpacked {
   int64_t run, element_stride;
 } UlnaUnpacked;

@@ -44,6 +44,13 @@ ULNA_INLINE V multiply_high(V a, V b) {
                                  V);
 }
 
+// Adds the products of two vectors of 16-bit integers to the sums. Which lane takes a product may differ by tier.
+template <class V>
+ULNA_INLINE V dot_pairs(V sums, V a, V b) {
+  const auto low = [](V x) ULNA_LAMBDA { return as<V>(as<Words>(x) << 16) >> 16; };
+  return as<V>(as<Words>(sums) + as<Words>(low(a) * low(b)) + as<Words>((a >> 16) * (b >> 16)));
+}
+
 // Ties go to the even number.
 template <class V>
 ULNA_INLINE V round_even(V x) {

@@ -36,6 +36,11 @@ ULNA_INLINE Shorts multiply_high(Shorts a, Shorts b) { return vqrdmulhq_s16(a, b
 ULNA_INLINE Floats from_half(Halves x) { return vcvt_f32_f16(as<float16x4_t>(x)); }
 ULNA_INLINE Halves to_half(Floats x) { return as<Halves>(vcvt_f16_f32(x)); }
 
+ULNA_INLINE Ints dot_pairs(Ints sums, Ints a, Ints b) {
+  const int16x8_t x = as<int16x8_t>(a), y = as<int16x8_t>(b);
+  return vmlal_high_s16(vmlal_s16(sums, vget_low_s16(x), vget_low_s16(y)), x, y);
+}
+
 template <int kLane>
 ULNA_INLINE Floats multiply_add_lane(Floats sum, Floats inputs, Floats weights) {
   return vfmaq_laneq_f32(sum, weights, inputs, kLane);

@@ -61,6 +61,16 @@ ULNA_INLINE void start_tile(Sum (&sums)[kHeight][kWidth], const char* panel) {
   });
 }
 
+template <class V>
+ULNA_INLINE V sloped(V x, V slope) {
+  x = x < 0 ? x * slope : x;
+#if ULNA_MULTIPLIES_BY_LANE
+  // The compiler would start on a whole tile at once, and run out of registers.
+  __asm__ volatile("" : "+w"(x));
+#endif
+  return x;
+}
+
 template <class V, int kHeight, int kWidth>
 ULNA_INLINE void clamp_tile(V (&tile)[kHeight][kWidth], const Finish& finish) {
   if (finish.any(Finish::kFloored)) {
@@ -126,8 +136,7 @@ ULNA_INLINE void store_reals(V (&tile)[kHeight][kWidth], const Finish& finish, c
   }
   if (finish.rarely(Finish::kSloped)) {
     over_tile<kHeight, kWidth>([&](auto m, auto v) ULNA_LAMBDA {
-      const V x = tile[m][v];
-      tile[m][v] = x < 0 ? x * header_row<V, kWidth>(panel, ULNA_PANEL_EXTRA, v) : x;
+      tile[m][v] = sloped(tile[m][v], header_row<V, kWidth>(panel, ULNA_PANEL_EXTRA, v));
     });
   }
   clamp_tile(tile, finish);

@@ -248,7 +248,7 @@ void transform_output(const Call& call) {
                      ULNA_LAMBDA { tile[y][x] += read(residual.at(row, column) + y * its_down + x * its_across); });
           }
           if (factors)
-            over([&](auto y, auto x) ULNA_LAMBDA { tile[y][x] = tile[y][x] < 0 ? tile[y][x] * factor : tile[y][x]; });
+            over([&](auto y, auto x) ULNA_LAMBDA { tile[y][x] = sloped(tile[y][x], factor); });
           if (capped) over([&](auto y, auto x) ULNA_LAMBDA { tile[y][x] = min(high, tile[y][x]); });
           if (floored) over([&](auto y, auto x) ULNA_LAMBDA { tile[y][x] = max(low, tile[y][x]); });
           over([&](auto y, auto x) ULNA_LAMBDA { store_first(place(y, x), tile[y][x], kElement * count); });

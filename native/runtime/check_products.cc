@@ -124,11 +124,15 @@ void pack(Bounds& b) {
 }
 
 void multiply_unpacked(Bounds& b) {
-  const auto* p = b.parameters<UlnaUnpacked>(3);
+  const auto* p = b.parameters<UlnaUnpacked>(4);
   if (!p) return;
-  b.touch(0, kFloat, b.dense(0));
-  b.touch(1, kFloat, b.dense(1, p->run));
-  b.touch_fixed(2, kFloat, (p->element_stride == 4 ? b.channels(2) : b.dense(2)).times(p->run, p->element_stride));
+  const unsigned reals = b.type(1) == ULNA_TYPE_FLOAT16 && b.tier.has[ULNA_ARITHMETIC_HALF] ? kHalf : kFloat;
+  const bool along_runs = p->element_stride == b.element(2), integer = along_runs && b.type(2) == ULNA_TYPE_INT8;
+  b.require(along_runs ? b.tier.has_masks || p->run >= 4 * b.tier.lanes / b.element(1) : reals == kFloat);
+  b.touch(0, reals, b.dense(0));
+  b.touch(1, integer ? kFloat | kInt16 | (b.tier.has[ULNA_ARITHMETIC_BYTES] ? kByte : 0) : reals, b.dense(1, p->run));
+  b.touch_fixed(2, integer ? kByte : reals, (along_runs ? b.channels(2) : b.dense(2)).times(p->run, p->element_stride));
+  if (b.present(3)) b.touch(3, b.element(1) == 1 ? kInt32 : reals, b.dense(3));
 }
 
 void window_sums(Bounds& b) {

@@ -47,6 +47,11 @@ class Builder:
         size = math.prod(shape) * ELEMENT_BYTES[storage.dtype]
         return View.whole(Buffer("PASSING" if constant else "ARENA", size), storage, shape)
 
+    def allocate_like(self, view: View, storage: Storage) -> View:
+        """Working memory in a view's shape. Where the view has one place for a whole axis, so does this."""
+        shape = tuple(size if stride else 1 for size, stride in zip(view.shape, view.strides, strict=True))
+        return self.allocate(shape, storage).broadcast(view.shape)
+
     def embed(self, values: Array, storage: Storage | None = None) -> View:
         content = values.tobytes()
         buffer = self._embedded.setdefault(content, Buffer("EMBEDDED", len(content), content=content))
@@ -61,12 +66,20 @@ class Builder:
 
     @contextlib.contextmanager
     def loop(self) -> Iterator[None]:
-        """Steps emitted inside run together, for one index of their views' first axis after the other."""
+        """Steps emitted inside run together, one time after the other. Their views are [block, time in it, ...]."""
         self._loop, start = object(), len(self.steps)
         yield
         self._loop = None
         # Weights that arrive at run time are packed once, before the loop.
         self.steps[start:] = sorted(self.steps[start:], key=lambda step: step.loop is not None)
+
+    @contextlib.contextmanager
+    def ahead(self) -> Iterator[None]:
+        """In a loop, steps emitted inside do a whole block at its first time."""
+        start = len(self.steps)
+        yield
+        for step in self.steps[start:]:
+            step.is_ahead = True
 
     def emit(
         self,
@@ -92,13 +105,14 @@ class Builder:
         present = [view for view in views if view is not None]
         if 0 in present[0].shape:
             return
-        fixed = max(outer, self._loop is not None)
         inner: list[Axis | None]
         if image:
             axes = joined_axes(present, 0, lead - 2)
             inner = [(present[0].shape[i], tuple([view.strides[i] for view in present])) for i in (lead - 2, lead - 1)]
+        elif self.in_loop and not present[0].buffer.is_constant:
+            axes, inner = _in_time(present, joined_axes(present, 2, lead), 1)
         else:
-            axes, rest = self._banded(present, joined_axes(present, 0, fixed), joined_axes(present, fixed, lead), 1)
+            axes, rest = self._banded(present, joined_axes(present, 0, outer), joined_axes(present, outer, lead), 1)
             inner = [*rest, None, None][:2]
         if channels is None:
             channels = present[0].shape[lead] if len(present[0].shape) > lead else 1
@@ -111,10 +125,6 @@ class Builder:
         self, views: Sequence[View], outer: list[Axis], axes: list[Axis], within_row: int
     ) -> tuple[list[Axis], list[Axis | None]]:
         """Divides axes into outer ones, and rows followed by at most `within_row` more."""
-        if self._loop is not None:
-            if len(axes) > 1 + within_row:
-                raise ValueError("a step in a loop has too many axes")
-            return outer, [None, *axes] if len(axes) == within_row else list(axes)
         shape, items = views[0].shape, math.prod([size for size, _ in outer])
         wishes = [view.buffer.banding for view in views[1:] if view.buffer.banding and view.size * view.element > 256]
         if len(shape) == 4 and shape[1] > 1 and shape[2] > 1:
@@ -170,16 +180,18 @@ class Builder:
         shape = views[0].shape
         if 0 in shape:
             return
-        fixed = int(self._loop is not None)
-        axes = joined_axes(views, fixed, len(shape))
+        repeats = self.in_loop and not views[0].buffer.is_constant
+        axes = joined_axes(views, 2 * repeats, len(shape))
         ordered: list[Axis] = []
         for axis in sorted(axes, key=lambda axis: -abs(axis[1][0])):
             append_joined(ordered, *axis)
         if kernel == "COPY":
             ordered = _ordered_for_copy(ordered, views[0].element)
-        outer = joined_axes(views, 0, fixed)
+        outer: list[Axis] = []
         inner: list[Axis | None] = [*ordered]
-        if len(ordered) > 3 or fixed or views[0].size * max(view.element for view in views) > _SMALLEST_BANDED:
+        if repeats:
+            outer, inner = _in_time(views, ordered, 2)
+        elif len(ordered) > 3 or views[0].size * max(view.element for view in views) > _SMALLEST_BANDED:
             outer, inner = self._banded(views, outer, ordered, 2)
         if len(inner) < 3:
             inner = [None, None, *inner][-3:] if len(inner) == 1 else [*inner[:1], None, *inner[1:], None, None][:3]
@@ -214,8 +226,7 @@ class Builder:
         ):
             keys = self.embed(np.arange(256, dtype=np.uint8), leaves[0].storage)
             table = self.allocate((256,), to.storage, constant=True)
-            with self._outside_loop():
-                self.store(_rounded_as_tflite(expression.with_views({leaves[0]: keys}), to.storage), table)
+            self.store(_rounded_as_tflite(expression.with_views({leaves[0]: keys}), to.storage), table)
             return self._map("LOOKUP", [to, leaves[0].broadcast(to.shape)], (), self.target.table_cycles, table)
         return self._map("ELEMENTWISE", [to, *[leaf.broadcast(to.shape) for leaf in leaves]], chain.words, chain.cycles)
 
@@ -239,11 +250,12 @@ class Builder:
     def with_dense_channels(self, view: View) -> View:
         return view if view.has_dense_channels else self.gathered(view)
 
-    def fill_margins(self, view: View, margins: Margins, value: float) -> None:
-        """Sets the elements within the margins of a view's edges. `value` is as stored."""
+    def fill_margins(self, view: View, margins: Margins) -> None:
+        """Makes the elements within the margins of a view's edges stand for zero."""
         if view.size == 0:
             return
-        bits = int.from_bytes(self.embed_number(value, view.dtype).buffer.content, "little", signed=True)
+        zero = self.embed_number(view.storage.zero, view.dtype)
+        bits = int.from_bytes(zero.buffer.content, "little", signed=True)
         margins = list(margins)
         if len(margins) == 4 and any(margins[1] + margins[2]) and view.has_dense_channels:
             (top, bottom), (left, right) = margins[1:3]
@@ -251,7 +263,7 @@ class Builder:
             self.emit("BORDER", [view], words, lead=3, image=True, cycles=0.1)
             view = view.part(1, top, view.shape[1] - top - bottom).part(2, left, view.shape[2] - left - right)
             margins[1:3] = [(0, 0)] * 2
-        self.copy_to_margins(self.embed_number(value, view.dtype), view, margins)
+        self.copy_to_margins(zero, view, margins)
 
     def copy_to_margins(self, element: View, view: View, margins: Margins) -> None:
         for axis, (before, after) in enumerate(margins):
@@ -260,12 +272,6 @@ class Builder:
                 self.copy(element, view.part(axis, 0, before))
                 self.copy(element, view.part(axis, size - after, after))
                 view = view.part(axis, before, size - before - after)
-
-    @contextlib.contextmanager
-    def _outside_loop(self) -> Iterator[None]:
-        loop, self._loop = self._loop, None
-        yield
-        self._loop = loop
 
     def _repeated_shape(self, expression: Expression, to: View) -> Shape | None:
         """Constants for channels that fill no whole vectors are repeated along a row, which then is one long axis."""
@@ -286,10 +292,17 @@ class Builder:
                 shape = (*shape[:-2], *row)
             elif node.view is not None and node.view.dtype is dtype:
                 return node
-            with self._outside_loop():
-                return stored(self.evaluate(node, Storage(dtype), shape), node.domain)
+            return stored(self.evaluate(node, Storage(dtype), shape), node.domain)
         arguments = tuple(self._with_constants_folded(argument, row, in_halves) for argument in node.arguments)
         return Expression(node.operation, node.domain, arguments, node.numbers, node.view)
+
+
+def _in_time(views: Sequence[View], axes: list[Axis], within_row: int) -> tuple[list[Axis], list[Axis | None]]:
+    """The outer axes and the others of a step in a loop. Its rows are the times in a block."""
+    if len(axes) > within_row:
+        raise ValueError("a step in a loop has too many axes")
+    times = (views[0].shape[1], tuple([view.strides[1] for view in views]))
+    return joined_axes(views, 0, 1), [times, *[None] * (within_row - len(axes)), *axes]
 
 
 def _rounded_as_tflite(expression: Expression, storage: Storage) -> Expression:

@@ -259,7 +259,7 @@ class Context(Builder):
     def allocate_padded(self, shape: tuple[int, ...], margins: Margins, storage: Storage) -> tuple[View, View]:
         """Memory whose margins stand for zero, and its inside."""
         whole = self.allocate(tuple(size + sum(pair) for size, pair in zip(shape, margins, strict=True)), storage)
-        self.fill_margins(whole, margins, storage.zero)
+        self.fill_margins(whole, margins)
         return whole, inside_margins(whole, margins)
 
 

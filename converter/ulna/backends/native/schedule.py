@@ -228,7 +228,8 @@ def _options(
         start = end - 1
         while start and facts[start - 1].step.loop is last.step.loop:
             start -= 1
-        yield 0, whole_stage([one.step for one in facts[start:end]])
+        steps, times = [one.step for one in facts[start:end]], last.step.rows
+        yield 0, Stage(steps, [Band(0, times, times) if step.is_ahead else Band(0, 1, 1) for step in steps], times)
         return
     if last.step.is_serial:
         yield 0, whole_stage([last.step])

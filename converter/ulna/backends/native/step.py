@@ -53,8 +53,9 @@ class Step:
     tile: int = 1
     # A step that touches other rows than its strides say, or whose rows depend on each other, runs alone and in order.
     is_serial: bool = False
-    # Steps with the same loop run together, one outer index after the other.
+    # Steps with the same loop run together, one row after the other. One that is ahead does all its rows at the first.
     loop: object = None
+    is_ahead: bool = False
 
 
 def float_bits(value: float) -> int:

@@ -87,7 +87,8 @@ def _plan(context: Context, layer: Layer) -> _Plan:
 
 def _wish(context: Context, plan: _Plan) -> None:
     producer = plan.source.producer
-    if plan.storage.dtype is DType.FLOAT32 and plan.source.dtype in BYTES and producer and producer.op in _ANY_OUTPUT:
+    is_widened = plan.storage.dtype is DType.FLOAT32 and plan.source.dtype is not DType.FLOAT32
+    if is_widened and producer and producer.op in _ANY_OUTPUT:
         # Steps that are multiplied as floats need not be narrowed and widened again on the way.
         context.wish_storage(plan.source, plan.storage)
     if plan.storage == context.storage(plan.source):

@@ -20,7 +20,6 @@ from ulna.backends.native.lower.products import (
     readable,
 )
 from ulna.backends.native.lower.registry import lowers
-from ulna.backends.native.lower.unpacked import is_quicker_unpacked, multiply_unpacked
 from ulna.backends.native.lower.weights import Weights
 from ulna.backends.native.view import View
 from ulna.ir import DType, Layer
@@ -44,10 +43,7 @@ def multiply_rows(
         rows, terms = quantized_rows(context, rows, asymmetric)
         weights = with_real_bias(weights)
     rows = readable(context, rows, rows.shape[-1]).broadcast((*output.shape[:-1], rows.shape[-1]))
-    if is_quicker_unpacked(context, output, rows, weights.values):
-        multiply_unpacked(context, output, rows, weights, finish, terms)
-    else:
-        multiply(context, output, as_windows(rows), weights.arranged(as_taps(weights.values)), finish, row_terms=terms)
+    multiply(context, output, as_windows(rows), weights.arranged(as_taps(weights.values)), finish, row_terms=terms)
 
 
 @lowers("FULLY_CONNECTED")

@@ -121,7 +121,7 @@ def _wish_pad(context: Context, layer: Layer) -> None:
 def _pad(context: Context, layer: Layer) -> None:
     whole, pairs, value = context.destination(layer.output), margins(layer), layer.optional_input(2)
     if value is None:
-        context.fill_margins(whole, pairs, whole.storage.zero)
+        context.fill_margins(whole, pairs)
     else:
         scalar = context.allocate((), whole.storage, context.is_constant(value))
         context.write(value, scalar.broadcast(value.shape))
@@ -215,11 +215,11 @@ def _space_to_batch(context: Context, layer: Layer) -> None:
     view, blocks = source(context, layer.input(0), layer.output), integers(layer, 1)
     if _goes_by_phases(layer):
         for pixels, batch, pairs in _phases(layer, view, context.output(layer.output, view.storage)):
-            context.fill_margins(batch, pairs, view.storage.zero)
+            context.fill_margins(batch, pairs)
             context.copy(pixels, inside_margins(batch, pairs))
         return
     space, pairs = _uncropped(context, layer.input(0), view.storage, layer)
-    context.fill_margins(space, pairs, view.storage.zero)
+    context.fill_margins(space, pairs)
     context.copy(view, inside_margins(space, pairs))
     rearrange(context, _as_batches(space, blocks), layer.output, (*blocks, view.shape[0]))
 

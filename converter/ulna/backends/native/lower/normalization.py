@@ -6,12 +6,15 @@ import math
 from collections.abc import Sequence
 
 from ulna.backends.native.context import Context
-from ulna.backends.native.expression import real
-from ulna.backends.native.lower.products import ROW_TERMS
+from ulna.backends.native.lower.products import ROW_TERMS, finish_output
 from ulna.backends.native.lower.registry import lowers
 from ulna.backends.native.step import parameters
 from ulna.backends.native.view import FLOATS, View
 from ulna.ir import DType, Layer, Tensor
+
+
+def _real_output(context: Context, tensor: Tensor) -> View:
+    return context.output(tensor) if tensor.dtype is DType.FLOAT32 else context.allocate(tensor.shape)
 
 
 def _emit(context: Context, layer: Layer, gain_and_bias: Sequence[Tensor | None], **fields: float) -> None:
@@ -19,11 +22,10 @@ def _emit(context: Context, layer: Layer, gain_and_bias: Sequence[Tensor | None]
     per_channel = [
         context.dense(tensor, FLOATS).broadcast(result.shape) if tensor else None for tensor in gain_and_bias
     ]
-    output = context.output(result) if result.dtype is DType.FLOAT32 else context.allocate(result.shape)
+    output = _real_output(context, result)
     words = parameters("UlnaNormalize", **fields)
     context.emit("NORMALIZE", [output, rows, *per_channel], words, lead=result.rank - 1, cycles=4)
-    if result.dtype is not DType.FLOAT32:
-        context.define(result, real(output))
+    finish_output(context, result, output)
 
 
 @lowers("NORMALIZE")
@@ -48,10 +50,9 @@ def _emit_softmax(
 @lowers("SOFTMAX", "LOG_SOFTMAX")
 def _softmax(context: Context, layer: Layer) -> None:
     result = layer.output
-    output = context.output(result) if result.dtype is DType.FLOAT32 else context.allocate(result.shape)
+    output = _real_output(context, result)
     _emit_softmax(context, layer.input(0), layer.options.get("beta", 1.0), output, logarithm=layer.op == "LOG_SOFTMAX")
-    if result.dtype is not DType.FLOAT32:
-        context.define(result, real(output))
+    finish_output(context, result, output)
 
 
 def undivided_softmax(context: Context, source: Tensor, beta: float) -> tuple[View, View]:

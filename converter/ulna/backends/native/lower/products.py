@@ -5,6 +5,7 @@ from __future__ import annotations
 from ulna.backends.native.context import Context
 from ulna.backends.native.expression import real
 from ulna.backends.native.lower.finish import Finish, finishing
+from ulna.backends.native.lower.unpacked import is_better_unpacked, keeps_shorts, multiply_unpacked
 from ulna.backends.native.lower.weights import (
     MATRICES,
     Weights,
@@ -32,6 +33,8 @@ def input_storage(context: Context, tensor: Tensor, as_floats: bool = False) -> 
     storage = Storage.of(tensor)
     if context.layer and context.is_in_halves(context.layer):
         return HALVES
+    if context.layer and keeps_shorts(context.target, context.layer):
+        return storage
     return storage.retyped(dot_type(context) if storage.dtype in BYTES and not as_floats else DType.FLOAT32)
 
 
@@ -60,6 +63,16 @@ def multiply(
     """
     target, lead = context.target, len(output.shape) - 1
     *matrices, channels, height, width, run = weights.values.shape
+    if groups == 1 and output.shape[-1] == channels:
+        rows = windows.moved_last(lead).reshaped((*output.shape[:-1], height * width * run))
+        matrix = weights.values.reshaped((*matrices, channels, height * width * run))
+        if (
+            rows
+            and matrix
+            and rows.has_dense_channels
+            and is_better_unpacked(context, output, rows, weights.arranged(matrix))
+        ):
+            return multiply_unpacked(context, output, rows, weights.arranged(matrix), finish, row_terms, image)
     group_input, written = run * windows.element, output.shape[-1] // groups
     windows = windows.split(lead, groups, run).moved_last(lead)
     row_stride, column_stride = windows.strides[-3:-1]
@@ -129,6 +142,7 @@ def multiply(
         panel=vectors * arithmetic.channels(target),
         tile=target.tile_height,
     )
+    return None
 
 
 def readable(context: Context, view: View, run: int) -> View:
@@ -144,12 +158,15 @@ def product_output(context: Context, tensor: Tensor) -> View:
     """Where a product's kernel writes. Then call `finish_output`."""
     if context.layer and context.is_in_halves(context.layer):
         return context.output(tensor, HALVES)
-    return context.allocate(tensor.shape) if tensor.dtype is DType.INT16 else context.output(tensor)
+    in_steps = context.storage(tensor).dtype is not DType.INT16 or (
+        context.layer and keeps_shorts(context.target, context.layer)
+    )
+    return context.output(tensor) if in_steps else context.allocate(tensor.shape)
 
 
 def finish_output(context: Context, tensor: Tensor, written: View) -> None:
-    """16-bit results are made as floats and quantized by whatever reads them."""
-    if tensor.dtype is DType.INT16:
+    """A quantized result that was made as real values is quantized by whatever reads it."""
+    if written.storage.scale is None and Storage.of(tensor).scale is not None:
         context.define(tensor, real(written))
 
 

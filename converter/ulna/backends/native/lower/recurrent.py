@@ -1,7 +1,7 @@
 """LSTM cells: float, dynamic-range and integer.
 
-All gates share one matrix. The input's products are made for every time at once, so a time step is one product with
-the last output and two elementwise chains. The integer cell has a kernel of its own instead, which is exact; with
+The input's products are made for a block of times at once, so a time step is the products with the last output and two
+elementwise chains. The integer cell has a kernel of its own instead, which is exact; with
 peepholes or layer norms it is computed in floats, and rounded where it keeps state.
 """
 
@@ -18,7 +18,7 @@ from ulna.backends.native.expression import Expression, real, stored
 from ulna.backends.native.lower.finish import Finish
 from ulna.backends.native.lower.matrix import multiply_rows
 from ulna.backends.native.lower.products import input_storage, is_dynamic
-from ulna.backends.native.lower.reduction import reduced
+from ulna.backends.native.lower.reduction import reduce_channels
 from ulna.backends.native.lower.registry import lowers
 from ulna.backends.native.lower.weights import Weights
 from ulna.backends.native.step import parameters
@@ -32,6 +32,8 @@ _PEEPHOLE_OF = {_INPUT: state.PEEPHOLES, _FORGET: state.PEEPHOLES + 1, _OUTPUT: 
 # The integer cell's gates saturate here: they are 16 bits with 12 behind the point.
 _GATE_LIMIT = 8.0
 _HIDDEN = 4
+# The times in a block, best first. What is left over takes a second loop.
+_BLOCK_SIZES = (16, 20, 12, 8, 15, 14, 11, 10, 13, 9)
 # By the bits that they leave before the point.
 _CELL_SCALES = [2.0 ** (bits - 15) for bits in range(7)]
 
@@ -42,7 +44,7 @@ def _lstm(context: Context, layer: Layer) -> None:
 
 
 class _Lstm:
-    """Its views are [time, batch, element]. Those with no stride in time are overwritten at each step."""
+    """A loop's views are [block, time in it, batch, element]. Those with no stride in time are overwritten at each step."""
 
     def __init__(self, context: Context, layer: Layer) -> None:
         self.context, self.layer, self.options = context, layer, layer.options
@@ -59,38 +61,30 @@ class _Lstm:
         self.cells, self.width = layer.input(state.RECURRENT_WEIGHTS + _OUTPUT).shape
         self.rows = self._time_first(context.view(source, input_storage(context, source)))
         self.times, self.batch, _ = self.rows.shape
+        bias = None if self.has_norms else self._joined(state.BIASES)
+        self.input_weights = replace(self._weights(state.INPUT_WEIGHTS), bias=bias)
+        self.recurrent_weights = self._weights(state.RECURRENT_WEIGHTS)
+        self.projector = None
+        if projection := layer.optional_input(state.PROJECTION):
+            projector = Weights.of(context, projection, layer.optional_input(state.PROJECTION_BIAS))
+            self.projector = replace(projector, parts=self._in_place([projection]))
 
     def lower(self) -> None:
-        context, layer, width = self.context, self.layer, len(self.gates) * self.cells
-        bounds = Finish(-_GATE_LIMIT, _GATE_LIMIT) if self.is_integer and not self.has_norms else Finish()
-        from_input = context.allocate((self.times, self.batch, width))
-        bias = None if self.has_norms else self._joined(state.BIASES)
-        self._gate_products(from_input, self.rows, replace(self._weights(state.INPUT_WEIGHTS), bias=bias), bounds)
-
+        context, layer = self.context, self.layer
         last_output = context.reshaped(context.raw(layer.input(state.OUTPUT_STATE)), (self.batch, self.width))
-        last_cell = context.reshaped(context.raw(layer.input(state.CELL_STATE)), (self.batch, self.cells))
         storage = input_storage(context, layer.input(state.OUTPUT_STATE))
         outputs = context.allocate((self.times + 1, self.batch, self.width), storage)
         self._convert(last_output, outputs.sliced([0]))
-        cell, sums = last_cell.broadcast((self.times, self.batch, self.cells)), self._scratch(width)
-        recurrent = self._weights(state.RECURRENT_WEIGHTS)
-        projection = layer.optional_input(state.PROJECTION)
-        projector = projection and Weights.of(context, projection, layer.optional_input(state.PROJECTION_BIAS))
-        hidden = outputs.part(0, 1, self.times)
-        if projector:
-            hidden = self._scratch(self.cells, self._hidden_storage().retyped(storage.dtype))
-        # Whatever the loop reads of its other operands must be ready before it.
+        # Whatever a loop reads of its other operands must be ready before it.
         for tensor in layer.present_inputs()[1:]:
             context.raw(tensor)
-
-        with context.loop() if self.times > 1 else contextlib.nullcontext():
-            self._gate_products(sums, outputs.part(0, 0, self.times), recurrent, replace(bounds, residual=from_input))
-            if self.is_exact:
-                self._exact_step(hidden, from_input, sums, cell)
-            else:
-                self._step(hidden, sums, cell)
-            if projector:
-                self._project(outputs.part(0, 1, self.times), hidden, projector)
+        size = next((size for size in _BLOCK_SIZES if self.times % size == 0), _BLOCK_SIZES[0])
+        blocks, rest = divmod(self.times, size)
+        for first, counts in ((0, (blocks, size)), (blocks * size, (1, rest))):
+            if count := math.prod(counts):
+                views = (self.rows.part(0, first, count), *(outputs.part(0, first + i, count) for i in range(2)))
+                with context.loop() if self.times > 1 else contextlib.nullcontext():
+                    self._blocks(*(view.split(0, *counts) for view in views))
 
         self._convert(outputs.sliced([self.times]), last_output)
         result = outputs.part(0, 1, self.times)
@@ -103,13 +97,31 @@ class _Lstm:
             )
         context.define(layer.output, result if result.storage == context.storage(layer.output) else real(result))
 
+    def _blocks(self, rows: View, last_outputs: View, outputs: View) -> None:
+        context, layer, width = self.context, self.layer, len(self.gates) * self.cells
+        bounds = Finish(-_GATE_LIMIT, _GATE_LIMIT) if self.is_integer and not self.has_norms else Finish()
+        from_input = context.allocate((*rows.shape[1:3], width)).broadcast((*rows.shape[:3], width))
+        with context.ahead():
+            self._gate_products(from_input, rows, self.input_weights, bounds)
+        cell = context.reshaped(context.raw(layer.input(state.CELL_STATE)), (self.batch, self.cells))
+        cell, sums, hidden = cell.broadcast((*rows.shape[:3], self.cells)), self._scratch(rows, width), outputs
+        if self.projector:
+            hidden = self._scratch(rows, self.cells, self._hidden_storage().retyped(outputs.dtype))
+        self._gate_products(sums, last_outputs, self.recurrent_weights, replace(bounds, residual=from_input))
+        if self.is_exact:
+            self._exact_step(hidden, from_input, sums, cell)
+        else:
+            self._step(hidden, sums, cell)
+        if self.projector:
+            self._project(outputs, hidden, self.projector)
+
     def _time_first(self, view: View) -> View:
         if len(view.shape) == 2:
             return view.sliced([None])
         return view if self.options["time_major"] else view.transposed(1, 0, 2)
 
-    def _scratch(self, size: int, storage: Storage = FLOATS) -> View:
-        return self.context.allocate((1, self.batch, size), storage).broadcast((self.times, self.batch, size))
+    def _scratch(self, like: View, size: int, storage: Storage = FLOATS) -> View:
+        return self.context.allocate((self.batch, size), storage).broadcast((*like.shape[:3], size))
 
     def _convert(self, view: View, to: View) -> None:
         self.context.store(stored(view).affine(1, to.storage.zero - view.storage.zero), to)
@@ -118,7 +130,7 @@ class _Lstm:
         if self.is_exact:
             # Its kernel takes the bare sums.
             rows = rows.as_storage(rows.storage._replace(scale=1.0))
-            weights, finish = Weights(weights.values, bias=weights.bias), Finish()
+            weights, finish = Weights(weights.values, bias=weights.bias, parts=weights.parts), Finish()
         multiply_rows(self.context, output, rows, weights, finish, self.asymmetric)
 
     def _operands(self, first: int) -> list[Tensor]:
@@ -138,37 +150,49 @@ class _Lstm:
             self.context.store(value, whole.part(0, place * self.cells, self.cells))
         return whole
 
+    def _in_place(self, tensors: list[Tensor]) -> tuple[View, ...]:
+        """Each time reads all the weights, and memory bounds that whether or not they are packed."""
+        parts = tuple(self.context.raw(tensor) for tensor in tensors)
+        return (
+            parts
+            if all(part.buffer.kind in ("MODEL", "EMBEDDED") and part.has_dense_channels for part in parts)
+            else ()
+        )
+
     def _weights(self, first: int) -> Weights:
+        weights = Weights(self._joined(first), parts=self._in_place(self._operands(first)))
         scales = [scale for tensor in self._operands(first) if (scale := Storage.of(tensor).scale) is not None]
         if not scales:
-            return Weights(self._joined(first))
+            return weights
         each_channel = self.context.allocate((len(scales) * self.cells,), constant=True)
         for place, scale in enumerate(scales):
             part = each_channel.part(0, place * self.cells, self.cells)
             self.context.copy(self.context.embed_number(scale, DType.FLOAT32), part)
-        return Weights(self._joined(first), scales=each_channel, largest_scale=max(scales))
+        return replace(weights, scales=each_channel, largest_scale=max(scales))
 
     def _gate(self, gate: int, sums: View, cell: View) -> Expression:
         """What goes into a gate's activation."""
         context, layer = self.context, self.layer
-        value = stored(sums.part(2, self.gates.index(gate) * self.cells, self.cells))
+        value = stored(sums.part(3, self.gates.index(gate) * self.cells, self.cells))
         peephole = layer.optional_input(_PEEPHOLE_OF[gate]) if gate in _PEEPHOLE_OF else None
         if peephole:
             value += real(cell) * context.real(peephole)
         if self.has_norms:
-            value = self._normalized(gate, value)
+            value = self._normalized(gate, value, cell)
         return value.clamp(-_GATE_LIMIT, _GATE_LIMIT) if self.is_integer and (peephole or self.has_norms) else value
 
-    def _normalized(self, gate: int, value: Expression) -> Expression:
+    def _normalized(self, gate: int, value: Expression, cell: View) -> Expression:
         context, layer = self.context, self.layer
 
         def kept(value: Expression) -> View:
-            view = self._scratch(self.cells)
+            view = self._scratch(cell, self.cells)
             context.store(value, view)
             return view
 
         def mean(view: View) -> Expression:
-            return stored(reduced(context, view, [2], "SUM")).affine(1 / self.cells)
+            sums = self._scratch(cell, 1)
+            reduce_channels(context, sums.sliced([slice(None)] * 3 + [0]), view, "SUM")
+            return stored(sums).affine(1 / self.cells)
 
         gain, bias = layer.input(state.LAYER_NORMS + gate), stored(context.raw(layer.input(state.BIASES + gate)))
         if self.is_integer:
@@ -237,14 +261,14 @@ class _Lstm:
             shift=self._shift_for(hidden),
         )
         views = [hidden, from_input, sums, cell]
-        self.context.emit("INTEGER_CELL", views, words, lead=2, cycles=120, writes=(0, 3), is_serial=True)
+        self.context.emit("INTEGER_CELL", views, words, lead=3, cycles=120, writes=(0, 3), is_serial=True)
 
     def _project(self, output: View, hidden: View, projector: Weights) -> None:
         context, clip, own = self.context, self.options["proj_clip"], Storage.of(self.layer.input(state.OUTPUT_STATE))
         if own.scale is None:
             finish = Finish(-clip, clip) if clip else Finish()
             return multiply_rows(context, output, hidden, projector, finish, self.asymmetric)
-        products = self._scratch(self.width)
+        products = self._scratch(output, self.width)
         multiply_rows(context, products, hidden, projector)
         steps = whole_steps(stored(products), own).affine(1, own.zero)
         if limit := int(min(127, clip / own.scale)):

@@ -70,6 +70,12 @@ def pool(
     context.emit("POOL", [output, windows], words, lead=len(output.shape) - 1, image=bool(axes), cycles=cycles)
 
 
+def reduce_channels(context: Context, output: View, view: View, reduction: str) -> None:
+    """output[pixel...] from view[pixel..., channel], whose channels are neighbours."""
+    words = parameters("UlnaReduce", reduction=getattr(lib, f"ULNA_REDUCE_{reduction}"))
+    context.emit("REDUCE", [output, view], words, lead=len(output.shape), channels=view.shape[-1], cycles=1)
+
+
 def reduced(context: Context, view: View, axes: Sequence[int], reduction: str) -> View:
     """The stored numbers of a view that is not empty, reduced. The axes remain, with size one."""
     axes = [axis % len(view.shape) for axis in axes]
@@ -87,9 +93,7 @@ def reduced(context: Context, view: View, axes: Sequence[int], reduction: str) -
         sizes, strides = zip(*later, *pixels, *taps, strict=True)
         result = context.allocate(sizes[:-now], result_storage(view, reduction), view.buffer.is_constant)
         if along_channels:
-            words = parameters("UlnaReduce", reduction=getattr(lib, f"ULNA_REDUCE_{reduction}"))
-            views = [result, view.restrided(sizes, strides)]
-            context.emit("REDUCE", views, words, lead=len(result.shape), channels=sizes[-1], cycles=1)
+            reduce_channels(context, result, view.restrided(sizes, strides), reduction)
         else:
             pool(context, result, view.restrided(sizes, strides), reduction)
         remaining = tuple(size for size, _ in later)

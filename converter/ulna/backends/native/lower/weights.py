@@ -60,6 +60,8 @@ class Weights:
     # What `scales` can be at most.
     largest_scale: float = 1.0
     origin: Origin | None = None
+    # Constant matrices that `values` is joined from, if no copy of them is to be kept.
+    parts: tuple[View, ...] = ()
     # float16 [channel, tap]. Only for nibbles.
     tap_scales: View | None = None
     # As in UlnaPack.
