@@ -161,9 +161,9 @@ typedef struct UlnaPack {
   int64_t prescaled;  // Whether real weights and biases are multiplied by their scales, which then are one.
 } UlnaPack;
 
-// As in UlnaPack, either the weights' channels or the elements of a run are neighbours. In the first case all are float32.
-// In the second, all may be float16 instead; or the weights are int8, and the inputs float32, int16 or bytes, whose start
-// is int32. Without masks, such a run is at least a vector of inputs.
+// As in UlnaPack, either the weights' channels or the elements of a run are neighbours. In the first case all are
+// float32. In the second, all may be float16 instead; or the weights are int8, and the inputs float32, int16 or bytes,
+// whose start is int32. Without masks, such a run is at least a vector of inputs.
 typedef struct UlnaUnpacked {
   int64_t run, element_stride;
 } UlnaUnpacked;

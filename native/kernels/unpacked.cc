@@ -14,9 +14,7 @@ struct Pixels {
   char* first[kStart + 1];
   ptrdiff_t strides[kStart + 1];
 
-  ULNA_INLINE char* at(int operand, int m) const {
-    return first[operand] + m * strides[operand];
-  }
+  ULNA_INLINE char* at(int operand, int m) const { return first[operand] + m * strides[operand]; }
 };
 
 // Calls body(pixels) with kHeight of them, or with one.
@@ -193,8 +191,9 @@ __attribute__((noinline)) void across_channels(const Call& call, ptrdiff_t run, 
       in_tiles<kLanes == 8 ? 2 : 4>(call, [&]<int kHeight>(const Pixels<kHeight>& pixels) ULNA_LAMBDA {
         Floats sums[kHeight][kVectors];
         const int start = first ? kOutput : kStart;
-        over_tile<kHeight, kVectors>([&](auto m, auto v)
-                                       ULNA_LAMBDA { sums[m][v] = pixels.first[start] ? read(pixels.at(start, m), v) : Floats{}; });
+        over_tile<kHeight, kVectors>([&](auto m, auto v) ULNA_LAMBDA {
+          sums[m][v] = pixels.first[start] ? read(pixels.at(start, m), v) : Floats{};
+        });
         for (ptrdiff_t k = first; k < end; k++) {
           Floats row[kVectors];
           unroll<kVectors>([&](auto v) ULNA_LAMBDA { row[v] = read(weights + k * stride, v); });

@@ -73,8 +73,9 @@ struct LinesFor<4, HalfFloats> {
   static constexpr float kA2 = float{kA} * kA, kB2 = kB * kB;
   const V squares = hidden({Half(-kA2), Half(-kB2), Half(-1 / kA2), Half(1 / (kA2 - kB2)), Half(1 / (kA2 * kB2))});
   const V pairs = hidden({1 / kA, -kA / 2, 1 / kB, -kB / 2});
-  const V ratios = hidden({kRatio, kRatio* kRatio, kRatio* kRatio* kRatio});
-  const V powers = hidden({1, kB, Half(kB2), Half(kB2 * kB), Half(kB2 * kB2), Half(kB2 * kB2 * kB), Half(kB2 * kB2 * kB2)});
+  const V ratios = hidden({kRatio, kRatio * kRatio, kRatio * kRatio * kRatio});
+  const V powers =
+      hidden({1, kB, Half(kB2), Half(kB2 * kB), Half(kB2 * kB2), Half(kB2 * kB2 * kB), Half(kB2 * kB2 * kB2)});
 
   ULNA_INLINE void spread(const V (&d)[6], V (&out)[6]) const {
     const V far_even = multiply_add_lane<0>(d[4], squares, d[2]);
@@ -218,15 +219,16 @@ void transform_output(const Call& call) {
       const V start = bias ? read(bias) : V{};
       const Real factor = as<Real>(factors ? read(factors) : V{});
       Real values[kTile][kTile];
-      both_ways<kTile + 2, kTile>(
-          [&](auto& in, auto& out) ULNA_LAMBDA { lines.gather(in, out); },
-          [&](int i, int j) ULNA_LAMBDA {
-            if (i && !j) from = opaque(from + places[kTile + 2]);
-            return load_first<V>(from + places[j], kElement * count);
-          },
-          [&](auto y, const V(&sums)[kTile]) ULNA_LAMBDA {
-            unroll<kTile>([&](auto x) ULNA_LAMBDA { values[y][x] = lines.template output<kTile, y + x>(sums[x], start); });
-          });
+      both_ways<kTile + 2, kTile>([&](auto& in, auto& out) ULNA_LAMBDA { lines.gather(in, out); },
+                                  [&](int i, int j) ULNA_LAMBDA {
+                                    if (i && !j) from = opaque(from + places[kTile + 2]);
+                                    return load_first<V>(from + places[j], kElement * count);
+                                  },
+                                  [&](auto y, const V(&sums)[kTile]) ULNA_LAMBDA {
+                                    unroll<kTile>([&](auto x) ULNA_LAMBDA {
+                                      values[y][x] = lines.template output<kTile, y + x>(sums[x], start);
+                                    });
+                                  });
       if constexpr (kToBytes) {
         Vector<uint8_t> pixels[kTile][kTile];
         Vector<uint8_t> edge[kTile][kTile];
@@ -247,8 +249,7 @@ void transform_output(const Call& call) {
             over([&](auto y, auto x)
                      ULNA_LAMBDA { tile[y][x] += read(residual.at(row, column) + y * its_down + x * its_across); });
           }
-          if (factors)
-            over([&](auto y, auto x) ULNA_LAMBDA { tile[y][x] = sloped(tile[y][x], factor); });
+          if (factors) over([&](auto y, auto x) ULNA_LAMBDA { tile[y][x] = sloped(tile[y][x], factor); });
           if (capped) over([&](auto y, auto x) ULNA_LAMBDA { tile[y][x] = min(high, tile[y][x]); });
           if (floored) over([&](auto y, auto x) ULNA_LAMBDA { tile[y][x] = max(low, tile[y][x]); });
           over([&](auto y, auto x) ULNA_LAMBDA { store_first(place(y, x), tile[y][x], kElement * count); });

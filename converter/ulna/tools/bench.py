@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import statistics
 import tempfile
 import time
@@ -21,7 +22,7 @@ from ulna.errors import UlnaError
 from ulna.ir import DType
 from ulna.tools.convert import convert_workload
 from ulna.tools.inspect import multiply_accumulates
-from ulna.tools.machine import PAGE_BYTES, cpu_name, private_memory
+from ulna.tools.machine import PAGE_BYTES, cpu_name, private_memory, release_free_memory
 from ulna.tools.mobilenet import mobilenet
 from ulna.tools.runner import Runner
 from ulna.tools.workload import Feed, Workload
@@ -34,6 +35,7 @@ Group = Literal["all", "all but 16-bit", Kind]
 _FEEDS = 4
 _LEAST_ROUNDS = 3
 _MOST_STARTS = 9
+_MOST_HELD, _HELD_BYTES = 32, 8 << 20
 _TURN_SECONDS = 0.02
 # Long enough for the other engine's workers to stop spinning.
 _SETTLE_SECONDS = 0.003
@@ -47,7 +49,7 @@ class Timing:
     # From opening the file until its tensors are allocated, and until the first result.
     load_ms: float
     startup_ms: float
-    # The growth of the process's private memory over start-up.
+    # What one more interpreter, once it has run, adds to the process's private memory.
     memory_bytes: int
     file_bytes: int
 
@@ -165,31 +167,48 @@ def _compare(workload: Workload, converted: Workload, counts: Sequence[int], sec
     del runners, runner
 
     for threads in counts:
-        starts: list[list[tuple[float, float, int]]] = []
+        starts: list[list[tuple[float, float]]] = []
         deadline = time.perf_counter() + seconds / 2
         while not starts or (len(starts) < _MOST_STARTS and time.perf_counter() < deadline):
             starts.append([_start(side, options, threads, feeds[0]) for side, options in sides])
-        ours, theirs = map(_timing, (converted, workload), times, np.median(starts, 0).tolist())
+        memory = [_memory(side, options, threads, feeds[0]) for side, options in sides]
+        ours, theirs = map(_timing, (converted, workload), times, np.median(starts, 0).tolist(), memory)
         compiling = None if METADATA_NAME in workload.model.metadata else _start(workload, {}, threads, feeds[0])[0]
         yield Comparison(
             workload.path.name, kind_of(workload), threads, ours, theirs, theirs.p50_ms / ours.p50_ms, compiling
         )
 
 
-def _timing(workload: Workload, times: Sequence[float], start: Sequence[float]) -> Timing:
-    (p50, p99), (load, startup, memory) = np.percentile(times, [50, 99]).tolist(), start
-    return Timing(len(times), p50, p99, load, startup, int(memory), workload.path.stat().st_size)
+def _timing(workload: Workload, times: Sequence[float], start: Sequence[float], memory: int) -> Timing:
+    (p50, p99), (load, startup) = np.percentile(times, [50, 99]).tolist(), start
+    return Timing(len(times), p50, p99, load, startup, memory, workload.path.stat().st_size)
 
 
-def _start(workload: Workload, options: dict[str, object] | None, threads: int, feed: Feed) -> tuple[float, float, int]:
-    """The milliseconds until a new interpreter is ready and until its first result, and the bytes that it adds."""
-    memory, start = private_memory(), time.perf_counter()
+def _start(workload: Workload, options: dict[str, object] | None, threads: int, feed: Feed) -> tuple[float, float]:
+    """The milliseconds until a new interpreter is ready, and until its first result."""
+    release_free_memory()
+    start = time.perf_counter()
     runner = Runner(workload, "xnnpack", options, threads).allocate()
     ready = time.perf_counter()
     runner.run(feed)
-    done = time.perf_counter()
-    # Memory is counted in pages, and a ratio needs more than none.
-    return 1000 * (ready - start), 1000 * (done - start), max(private_memory() - memory, PAGE_BYTES)
+    return 1000 * (ready - start), 1000 * (time.perf_counter() - start)
+
+
+def _memory(workload: Workload, options: dict[str, object] | None, threads: int, feed: Feed) -> int:
+    """The first interpreters fill gaps in the heap, which hides much of a small one. So only later ones count."""
+    held: list[Runner] = []
+
+    def hold(count: int) -> int:
+        before = private_memory()
+        for _ in range(count):
+            held.append(Runner(workload, "xnnpack", options, threads).allocate())
+            held[-1].run(feed)
+        # Memory is counted in pages, and a ratio needs more than none.
+        return max((private_memory() - before) // count, PAGE_BYTES)
+
+    count = min(_MOST_HELD // 2, math.ceil(_HELD_BYTES / hold(1)))
+    hold(count)
+    return hold(count)
 
 
 def kind_of(workload: Workload) -> Kind:

@@ -19,8 +19,12 @@ def cpu_name(cpuinfo: str | None = None) -> str:
     return ", ".join(dict.fromkeys(names)) or "an unnamed CPU"
 
 
-def private_memory() -> int:
-    """Resident bytes that no file backs, after what is free has gone back to the system."""
+def release_free_memory() -> None:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
+
+
+def private_memory() -> int:
+    """Resident bytes that no file backs, after what is free has gone back to the system."""
+    release_free_memory()
     return 1024 * int(re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[0])

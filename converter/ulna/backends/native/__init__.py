@@ -17,6 +17,7 @@ from ulna.backends.native.order import with_rows_beside_products
 from ulna.backends.native.schedule import schedule, whole_stage
 from ulna.backends.native.step import Step
 from ulna.backends.native.target import PRECISIONS, TARGETS, target_named
+from ulna.backends.native.view import ELEMENT_BYTES
 from ulna.errors import UlnaError
 from ulna.ir import DType, Graph, Layer, SubgraphView
 from ulna.ops import sizes
@@ -103,7 +104,14 @@ def _build_program(graph: Graph, tier: str) -> Program:
     target = target_named(tier)
     context = lower(graph, target)
     load_steps = _needed(context.load_steps, ("PACKED",))
-    stages = schedule(with_rows_beside_products(_needed(context.steps, ("OUTPUT", "VARIABLE"))), target)
+    results = [
+        tensor.size * ELEMENT_BYTES.get(tensor.dtype, 0)
+        for layer in graph
+        for tensor in layer.outputs
+        if not is_fixed(tensor)
+    ]
+    run_steps = with_rows_beside_products(_needed(context.steps, ("OUTPUT", "VARIABLE")))
+    stages = schedule(run_steps, target, max(results, default=0))
     scratch_bytes = max([0, *map(place_windows, stages)])
     arena_bytes = place_in_arena(stages)
     # Without matrix products, a program for i8mm is the one for dotprod, and a converted model stores it once.

@@ -33,7 +33,7 @@ _PEEPHOLE_OF = {_INPUT: state.PEEPHOLES, _FORGET: state.PEEPHOLES + 1, _OUTPUT: 
 _GATE_LIMIT = 8.0
 _HIDDEN = 4
 # The times in a block, best first. What is left over takes a second loop.
-_BLOCK_SIZES = (16, 20, 12, 8, 15, 14, 11, 10, 13, 9)
+_BLOCK_SIZES = (12, 8, 9, 13, 10, 14, 11)
 # By the bits that they leave before the point.
 _CELL_SCALES = [2.0 ** (bits - 15) for bits in range(7)]
 

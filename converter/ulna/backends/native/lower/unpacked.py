@@ -18,6 +18,8 @@ from ulna.ir import DType, Layer
 _MOST_ROWS = 16
 # The channels of the kernel's tile, and what it spends on each of them besides multiplying, in operations.
 _TILE_CHANNELS, _SUMMING = 4, 4
+# With fewer weights, a single row would feel the further step that requantizes it.
+_LEAST_BYTES = 16 << 10
 # The products of 16 bits by 8 that a lane can sum.
 _MOST_IN_A_LANE = 510
 
@@ -55,7 +57,7 @@ def is_better_unpacked(context: Context, output: View, rows: View, weights: Weig
     if rows.storage in (FLOATS, HALVES) and channels <= _TILE_CHANNELS:
         return _TILE_CHANNELS * (math.ceil(vectors) + _SUMMING) < 0.85 * run
     as_stored = values.buffer.kind == "MODEL" and values.dtype is DType.INT8 and rows.storage.scale is not None
-    return pixels == 1 and as_stored and values.size * values.element <= target.cache_bytes / 4
+    return pixels == 1 and as_stored and values.size >= _LEAST_BYTES
 
 
 def multiply_unpacked(
