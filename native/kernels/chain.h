@@ -23,6 +23,7 @@ struct Heading {
   uint16_t block;  // Elements.
   uint8_t temporaries, operands;
   bool dense;        // Whether each operand is one run of neighbours.
+  bool may_repeat;   // Whether no input lies in the output's buffer, so that an element may be made twice.
   bool needs_zeros;  // Whether a link would take its slow way for whatever fills up the last block.
   uint8_t element_bytes[ULNA_MAX_OPERANDS];
 };

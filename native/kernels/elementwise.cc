@@ -24,7 +24,7 @@ class Passes {
   Bytes temporaries_[ULNA_TEMPORARIES][kBlockVectors];
 };
 
-// Whole blocks are used where they lie, and the rest passes through buffers.
+// Whole blocks are used where they lie. The last steps back to be whole if it can, or else passes through buffers.
 ULNA_INLINE UlnaStatus over_dense(const Call& call, ptrdiff_t total) {
   Passes passes(call);
   const Heading& heading = passes.heading;
@@ -34,6 +34,12 @@ ULNA_INLINE UlnaStatus over_dense(const Call& call, ptrdiff_t total) {
     for (int i = 0; i < heading.operands; i++)
       passes.frame.operand(i) = {call.operands[i].data, heading.element_bytes[i]};
     if (const UlnaStatus status = passes.run(whole); status || !rest) return status;
+    if (heading.may_repeat) {
+#pragma GCC unroll 1
+      for (int i = 0; i < heading.operands; i++)
+        passes.frame.operand(i).start += (total - heading.block) * heading.element_bytes[i];
+      return passes.run(heading.block);
+    }
   }
   // An operand's elements are at most twice as wide as the chain's.
   Bytes buffers[ULNA_MAX_OPERANDS][2 * kBlockVectors];

@@ -256,7 +256,9 @@ bool is_dense(const UlnaStep& step, const UlnaOperand& operand) {
 
 bool link_chain(const UlnaStep& step, const UlnaOperand* operands, const int64_t* parameters, void* chain) {
   Heading& heading = *static_cast<Heading*>(chain) = {.operands = static_cast<uint8_t>(step.operands), .dense = true};
+  heading.may_repeat = true;
   for (int i = 0; i < heading.operands; i++) {
+    heading.may_repeat &= i == 0 || operands[i].buffer != operands[0].buffer;
     heading.dense &= is_dense(step, operands[i]), heading.element_bytes[i] = kTypeBytes[operands[i].type];
   }
   const auto link_in = [&]<class T>(UlnaType domain, Tag<T>) {
