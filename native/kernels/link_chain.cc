@@ -236,6 +236,15 @@ struct Chain : Link<T> {
         if (instructions[length - 1].operation == ULNA_OP_AFFINE) (--link)->run = L::template scaled_end<Stored>;
       }
     });
+    if constexpr (kSingle) {
+      const auto join = [&]<class Byte>(Tag<Byte>) {
+        if (heading.start == L::template start<Byte, true> && links[1].run == L::template end<float>)
+          heading.start = L::template start<Byte, true, L::template end<float>>;
+        if (heading.start == L::template start<float> && links[1].run == L::template scaled_end<Byte>)
+          heading.start = L::template start<float, false, L::template scaled_end<Byte>>;
+      };
+      join(Tag<int8_t>{}), join(Tag<uint8_t>{});
+    }
     if constexpr (kSame<T, int16_t>) {
       if (kTypeBytes[operands[0].type] == 1) link->run = L::template end<uint8_t>;
     }

@@ -87,17 +87,19 @@ struct Link {
     }
   }
 
-  // The first link, which sends each block of a strip down the chain. It may multiply by `a` too.
-  template <class Stored, bool kScales = false>
-  static void start(const void* links, Frame& frame) {
-    const Link* const link = static_cast<const Link*>(links);
+  // The first link, which sends each block of a strip down the chain. It may multiply by `a` too. A mere conversion
+  // names its only other link, whose work then joins the loop.
+  template <class Stored, bool kScales = false, Run* kLast = nullptr>
+  __attribute__((flatten)) static void start(const void* links, Frame& frame) {
+    const Link* const given = static_cast<const Link*>(links);
+    const Link copies[] = {given[0], given[1]}, *const link = kLast != nullptr ? copies : given;
     const char* from = frame.at(link->first, 0);
     const ptrdiff_t advance = frame.at(link->first, kBlock) - from;
     for (size_t i = 0, count = frame.count; i < count; i += kBlock, from += advance) {
       Block x;
       read<Stored>(x, from, link->b);
       if constexpr (kScales) each(x, [&, scale = splat<V>(link->a)](int v) ULNA_LAMBDA { return x[v] * scale; });
-      link[1].take(frame, i, x);
+      (kLast != nullptr ? kLast : link[1].run)(link + 1, frame, i, x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]);
     }
   }
 
