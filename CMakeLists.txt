@@ -12,9 +12,10 @@ project(ulna LANGUAGES C CXX)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 include_directories(${PROJECT_SOURCE_DIR})
+# Kernels spell out their vectors. Vectorizing their bookkeeping loops too would only lengthen short calls.
 add_compile_options(
   -O2 -std=c++20 -fno-exceptions -fno-rtti -fno-threadsafe-statics -ffp-contract=off -fno-math-errno
-  -fomit-frame-pointer -fno-strict-aliasing -fvisibility=hidden -ffunction-sections -fdata-sections
+  -fno-tree-vectorize -fomit-frame-pointer -fno-strict-aliasing -fvisibility=hidden -ffunction-sections -fdata-sections
   -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi $<$<BOOL:${ULNA_WERROR}>:-Werror>
   $<$<AND:$<CONFIG:Release>,$<BOOL:${ULNA_ZIG}>>:-g0>)
 

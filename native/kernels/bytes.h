@@ -28,6 +28,7 @@ ULNA_INLINE void write_run(char* to, ptrdiff_t size, VectorAt&& vector_at) {
   const ptrdiff_t last = size - kVectorBytes;
   const Bytes tail = vector_at(last);
   ptrdiff_t i = 0;
+#pragma GCC unroll 1
   for (; i + 3 * kVectorBytes < last; i += 4 * kVectorBytes) {
     Bytes four[4];
     unroll<4>([&](auto j) ULNA_LAMBDA { four[j] = vector_at(i + j * kVectorBytes); });

@@ -54,7 +54,7 @@ struct Chain : Link<T> {
   static ULNA_INLINE V root(V x) { return square_root(x); }
   static ULNA_INLINE V one_over_root(V x) { return inverse_root(x); }
   static ULNA_INLINE V floored(V x) { return round_down(x); }
-  static ULNA_INLINE V sign(V x) { return less(V{}, x) - less(x, V{}); }
+  static ULNA_INLINE V sign(V x) { return x < 0 ? V{} - splat<V>(1) : less(V{}, x); }
   template <class X>
   static ULNA_INLINE X sigmoid(X x) {
     return logistic<false>(x);

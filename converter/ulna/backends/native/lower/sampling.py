@@ -72,4 +72,5 @@ def _max_unpool(context: Context, layer: Layer) -> None:
     output = context.output(layer.output).as_storage(_BITS)
     for tap, (x, y) in enumerate(itertools.product(range(width), range(height))):
         places = output.sliced([slice(None), slice(y, None, height), slice(x, None, width)])
-        context.store(indices.apply("EQUAL", tap) * values, places)
+        # Dense arithmetic and a strided copy are quicker than arithmetic on short strided runs.
+        context.copy(context.evaluate(indices.apply("EQUAL", tap) * values), places)
