@@ -48,7 +48,7 @@ ULNA_INLINE bool try_transposing(const Walk& walk) {
 template <class T>
 ULNA_INLINE void fill(char* to, T element, ptrdiff_t count) {
   const ptrdiff_t size = count * sizeof(T);
-  if (size >= kLibraryRunBytes && (sizeof(T) == 1 || !element)) return void(__builtin_memset(to, element, size));
+  if (size >= 8 * kVectorBytes && (sizeof(T) == 1 || !element)) return void(__builtin_memset(to, element, size));
   fill_run(to, repeated(element), size);
 }
 
@@ -106,7 +106,10 @@ __attribute__((noinline)) UlnaStatus look_up_strided(const Call& call) {
 UlnaStatus copy(const Call& call) {
   const ptrdiff_t element = kTypeBytes[call.operands[0].type], size = call.channels * element;
   const Operand &output = call.operands[0], &input = call.operands[1];
-  if (is_one_run(call, element) && size < kLibraryRunBytes) {
+  if (is_one_run(call, element) && size == 4) {
+    // Many are a lone size or index, for which a masked vector is slow.
+    store(output.data, load<uint32_t>(input.data));
+  } else if (is_one_run(call, element) && size < kLibraryRunBytes) {
     copy_run(output.data, input.data, size);
   } else if (call.rows * call.columns == 1 && output.channel == element && input.channel == 0) {
     with_element_size(element,
