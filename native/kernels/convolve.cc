@@ -101,7 +101,10 @@ void all_pixels(const Block& block, ptrdiff_t pixels) {
   // Batches of four are common, and they are bound by memory unless a tile is much too tall for them.
   constexpr int kShort = kTall == 6 ? 4 : (kTall + 2 * kLeast - 1) / (2 * kLeast) * kLeast;
   static_assert(kBlockPixels % kTall == 0);
-  const ptrdiff_t rest = pixels % kTall, tall = rest > kShort ? pixels : pixels - rest;
+  ptrdiff_t rest = pixels % kTall;
+  // Two short tiles may fit exactly where a tall one and a short one would not, as for 32, 128 or 512 pixels.
+  if (rest > kLeast && rest + kTall == 2 * kShort && pixels > kTall) rest += kTall;
+  const ptrdiff_t tall = rest > kShort && rest < kTall ? pixels : pixels - rest;
   if (tall) tiles<Arithmetic, kTall, kWidth>(block, 0, tall);
   if (tall >= pixels) return;
   if (rest <= kLeast) return tiles<Arithmetic, kLeast, kWidth>(block, tall, pixels);
