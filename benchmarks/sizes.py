@@ -2,7 +2,7 @@
 
     python benchmarks/sizes.py MODEL_OR_FOLDER... [--threads N] [--seconds S]
 
-It prints speed-ups as Markdown tables. A dash means that the stock interpreter cannot run the model at that size.
+It prints speed-ups as Markdown tables. A dash means that the model cannot run at that size.
 """
 
 import argparse
@@ -87,6 +87,8 @@ def speedup(path, shapes, args):
     try:
         workload = Workload.open(path, shapes=shapes)
         Runner(workload, "xnnpack").allocate().run(workload.generate(1)[0])
+        # XNNPACK lets a RESHAPE to a stored shape of another size pass.
+        Runner(workload, "xnnpack", {}).allocate()
     except UlnaError:
         return "-"
     return f"{bench([path], [args.threads], args.seconds, shapes=shapes).results[0].speedup:.2f}"

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 
 from product.support import (
     assert_close,
@@ -40,6 +41,25 @@ def test_shape_arithmetic_follows_a_resize():
     ours = strict(net)
     for size in (1, 5, 2):
         assert_close(run(ours, weights(size, 3, 4)), run(stock(net), weights(size, 3, 4)))
+
+
+@pytest.mark.parametrize(("padding", "height", "width"), [("SAME", 12, 21), ("VALID", 13, 22)])
+def test_a_transposed_convolution_with_a_stored_shape_follows_a_resize_as_in_xnnpack(padding, height, width):
+    net = Network()
+    operands = [1, height, width, 5], weights(5, 3, 4, 8), net.input((1, 6, 7, 8)), weights(5)
+    net.output(net.transpose_conv(*operands, stride_h=2, stride_w=3, padding=padding))
+    ours = strict(net)
+    for shape in ((4, 6, 7, 8), (1, 9, 4, 8), (1, 6, 7, 8)):
+        xnnpack = Interpreter(model_content=net.to_tflite())
+        assert_close(run(ours, weights(*shape)), run(xnnpack, weights(*shape)))
+
+
+def test_a_transposed_convolution_whose_stored_shape_never_fitted_is_left_to_the_interpreter(tmp_path):
+    net = Network()
+    net.output(net.transpose_conv([1, 9, 9, 5], weights(5, 3, 3, 8), net.input((1, 3, 3, 8)), stride_h=2, stride_w=2))
+    assert "its output shape is not one" in str(inspect(saved(net, tmp_path)))
+    with pytest.raises(RuntimeError, match=r"transpose_conv\.cc"):
+        delegated(net).allocate_tensors()
 
 
 def test_a_mask_made_of_ranges_is_not_stored(tmp_path):

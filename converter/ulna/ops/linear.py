@@ -53,8 +53,29 @@ def _conv_3d_shape(layer: Layer) -> Shape:
     return (volume[0], *_slide(layer, volume[1:4], tuple(kernel), "dhw"), channels)
 
 
+def _stored_output_shape(layer: Layer) -> tuple[Shape, Shape] | None:
+    """The output shape of a transposed convolution, if the file stores it, and the shape that suits the present input."""
+    if layer.input(0).index is None or not layer.input(0).is_constant or layer.input(0).shape != (4,):
+        return None
+    stored, image = tuple(integers(layer, 0)), layer.input(2).shape
+    made_for = _slide(layer, stored[1:3], layer.input(1).shape[1:3], "hw")
+    height, width = (
+        max(0, size + (now - then) * layer.options[f"stride_{axis}"])
+        for size, now, then, axis in zip(stored[1:3], image[1:3], made_for, "hw", strict=True)
+    )
+    return stored, (image[0], height, width, stored[3])
+
+
+def _check_transposed(layer: Layer) -> str | None:
+    if all(layer.input(1).shape) and (shapes := _stored_output_shape(layer)) and shapes[0][1:] != shapes[1][1:]:
+        return "its output shape is not one that a convolution would turn into its input's"
+    return weights_along(0)(layer)
+
+
 def _transpose_conv_shape(layer: Layer) -> Shape:
-    shape, weights, image = tuple(integers(layer, 0)), layer.input(1).shape, layer.input(2).shape
+    """A stored shape follows a resized input, as it does in XNNPACK."""
+    _, shape = _stored_output_shape(layer) or ((), tuple(integers(layer, 0)))
+    weights, image = layer.input(1).shape, layer.input(2).shape
     require(
         len(shape) == 4 and (shape[0], shape[3]) == (image[0], weights[0]),
         f"output shape {list(shape)} does not fit input {list(image)} and filter {list(weights)}",
@@ -176,7 +197,7 @@ OPERATORS = (
         _transpose_conv_shape,
         "TransposeConv",
         (PADDING, *STRIDES, ACTIVATION),
-        check=weights_along(0),
+        check=_check_transposed,
     ),
     Operator(
         "Convolution2DTransposeBias",
