@@ -1,4 +1,4 @@
-// Transcendental functions on vectors, good to a few parts in ten million.
+// Transcendental functions on vectors, good to a few parts in a million.
 #pragma once
 #include "native/isa/several.h"
 

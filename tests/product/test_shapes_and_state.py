@@ -43,14 +43,13 @@ def test_shape_arithmetic_follows_a_resize():
         assert_close(run(ours, weights(size, 3, 4)), run(stock(net), weights(size, 3, 4)))
 
 
-@pytest.mark.parametrize(("padding", "height", "width"), [("SAME", 12, 21), ("VALID", 13, 22)])
+@pytest.mark.parametrize(("padding", "height", "width"), [("SAME", 11, 21), ("VALID", 13, 22)])
 def test_a_transposed_convolution_with_a_stored_shape_follows_a_resize_as_in_xnnpack(padding, height, width):
     net = Network()
     operands = [1, height, width, 5], weights(5, 3, 4, 8), net.input((1, 6, 7, 8)), weights(5)
     net.output(net.transpose_conv(*operands, stride_h=2, stride_w=3, padding=padding))
-    ours = strict(net)
-    for shape in ((4, 6, 7, 8), (1, 9, 4, 8), (1, 6, 7, 8)):
-        xnnpack = Interpreter(model_content=net.to_tflite())
+    ours, xnnpack = strict(net), Interpreter(model_content=net.to_tflite())
+    for shape in ((1, 6, 7, 8), (4, 6, 7, 8), (1, 9, 4, 8), (1, 6, 7, 8)):
         assert_close(run(ours, weights(*shape)), run(xnnpack, weights(*shape)))
 
 
