@@ -111,7 +111,7 @@ def between_products():
         yield name, Sample(net, [random.uniform(-1, 1, (1, 7, 9, 5)).astype("f")])
 
 
-def _named(function, *choices):
+def named(function, *choices):
     return {
         "-".join(map(str, (function.__name__, *each))): functools.partial(function, *each)
         for each in itertools.product(*choices)
@@ -120,16 +120,16 @@ def _named(function, *choices):
 
 STEPS = (100, 32_000, 33_000, 70_000)
 BY_TILES = {
-    **_named(by_tiles, ["f32"], [(2, 22, 25, 17), (1, 9, 10, 64)], [19, 48], [None, "ADD", "PRELU"]),
-    **_named(by_tiles, ["f32", "q8"], [(1, 23, 22, 40)], [35], [None], ["NONE", "RELU6"]),
+    **named(by_tiles, ["f32"], [(2, 22, 25, 17), (1, 9, 10, 64)], [19, 48], [None, "ADD", "PRELU"]),
+    **named(by_tiles, ["f32", "q8"], [(1, 23, 22, 40)], [35], [None], ["NONE", "RELU6"]),
 }
 SAMPLES = {
     # Sums are read as floats up to a depth of about 225 on Arm, and of half that where inputs are unsigned.
-    **_named(at_the_bounds, ["CONV_2D"], (16, 112, 114, 225, 226, 260), STEPS),
-    **_named(at_the_bounds, ["DEPTHWISE_CONV_2D"], [9], STEPS),
-    **_named(at_the_bounds, ["CONV_2D", "DEPTHWISE_CONV_2D"], [9], [100, 1000], [127, 128], [0, 32_500, 65_536]),
-    **_named(dilated, (16, 17, 35), (2, 4), [19]),
-    **_named(widening, ("f32", "q8"), (1, 5), (2, 3)),
-    **_named(into_floats, ("CONV_2D", "DEPTHWISE_CONV_2D"), ("int8", "uint8")),
+    **named(at_the_bounds, ["CONV_2D"], (16, 112, 114, 225, 226, 260), STEPS),
+    **named(at_the_bounds, ["DEPTHWISE_CONV_2D"], [9], STEPS),
+    **named(at_the_bounds, ["CONV_2D", "DEPTHWISE_CONV_2D"], [9], [100, 1000], [127, 128], [0, 32_500, 65_536]),
+    **named(dilated, (16, 17, 35), (2, 4), [19]),
+    **named(widening, ("f32", "q8"), (1, 5), (2, 3)),
+    **named(into_floats, ("CONV_2D", "DEPTHWISE_CONV_2D"), ("int8", "uint8")),
     **BY_TILES,
 }

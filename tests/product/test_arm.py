@@ -13,6 +13,7 @@ import pytest
 from operators.cases import CASES, check_outputs, expected_outputs
 from operators.chains import CHAINS
 from operators.products import BY_TILES, SAMPLES, between_products
+from operators.unpacked import FEW_CHANNELS, LONG_SHORTS, UNPACKED
 from product.support import (
     ARM_TIERS,
     CORPUS,
@@ -102,7 +103,7 @@ def check_operators(samples, emulators, folder, check=check_outputs):
 def test_operators(tmp_path, shard):
     runner, armv7 = (Path(os.environ[name]).absolute() for name in ("ULNA_ARM_RUNNER", "ULNA_ARMV7_BUILD"))
     emulators = {tier: [*qemu(core), runner] for core, tier in ARM_TIERS.items()}
-    builders = {case.name: case.build for case in CASES} | CHAINS | SAMPLES
+    builders = {case.name: case.build for case in CASES} | CHAINS | SAMPLES | UNPACKED | LONG_SHORTS
     samples = {name: builders[name]() for name in list(builders)[shard::SHARDS]} | dict(
         list(chains(["f32"]))[shard::SHARDS]
     )
@@ -117,9 +118,11 @@ def check_halves(sample, outputs, expected):
 @needs_rig
 @needs("ULNA_ARM_RUNNER", "an aarch64 ulna-run")
 def test_operators_in_half_precision(tmp_path):
-    builders = {
-        case.name: case.build for case in CASES if case.output_word == "f32" and case.op in HALF_PRODUCTS
-    } | BY_TILES
+    builders = (
+        {case.name: case.build for case in CASES if case.output_word == "f32" and case.op in HALF_PRODUCTS}
+        | BY_TILES
+        | FEW_CHANNELS
+    )
     samples = {name: build() for name, build in builders.items()} | dict(chains(["f32"])) | dict(between_products())
     samples = {name: sample for name, sample in samples.items() if any(map(multiplies_halves, sample.network))}
     assert {layer.op for sample in samples.values() for layer in sample.network} >= set(HALF_PRODUCTS)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from operators.delegated import TIERS as HOST_TIERS
 from operators.products import between_products
+from operators.unpacked import few_channels, matrix, sequence
 from product.support import needs, saved
 from safety.chains import chains, small_caches
 from ulna.tools.bundle import make_job
@@ -28,5 +29,11 @@ def case_jobs(cases, tiers=HOST_TIERS):
 
 def chain_jobs(tiers=HOST_TIERS):
     fused = [(name, sample) for name, sample in between_products() if name in ("gains", "attention")]
+    fused += [
+        ("few_channels", few_channels(67, 3, "ADD")),
+        ("one_row", matrix("q8", "FULLY_CONNECTED", 1, 65)),
+        ("shorts", matrix("q16", "CONV_2D", 7, 33)),
+        ("sequence", sequence("hybrid", 5, 17, "asymmetric")),
+    ]
     with small_caches():
         return {name: job_for(sample.network, sample.inputs, tiers) for name, sample in [*chains(), *fused]}
