@@ -104,7 +104,8 @@ typedef enum UlnaKernel {
   ULNA_KERNEL_TOP_K,            // indices, input, values (written): UlnaTopK
   ULNA_KERNEL_CUMSUM,           // output, input: UlnaCumsum
   ULNA_KERNEL_DETECT,           // boxes; classes, scores, count, workspace (written); encodings, anchors, scores
-  ULNA_KERNEL_INTEGER_CELL,     // output, the input's sums, the last output's, cell state (written): UlnaIntegerCell
+  ULNA_KERNEL_INTEGER_CELL,     // see UlnaIntegerCell
+  ULNA_KERNEL_RESCALE_SUMS,     // output, whole numbers held as floats: UlnaRescale
   ULNA_KERNEL_MULTIPLY_UNPACKED,  // output, input, weights, [what the sums start from]: UlnaUnpacked
   ULNA_KERNEL_COUNT
 } UlnaKernel;
@@ -336,10 +337,23 @@ typedef struct UlnaMultiplier {
   int64_t mantissa, exponent;
 } UlnaMultiplier;
 
-// The sums are whole numbers held as floats, with the input, forget, cell and output gates' side by side.
+// Makes int8 steps between the bounds, and stores them in any type after adding `shift`.
+typedef struct UlnaRescale {
+  UlnaMultiplier by;
+  int64_t zero, low, high, shift;
+} UlnaRescale;
+
+typedef struct UlnaGate {
+  UlnaMultiplier input, recurrent, peephole, gain;
+  int64_t least_variance;  // Stands for a variance below one.
+} UlnaGate;
+
+// The operands are the output, the input's sums, the last output's, the int16 cell state and a workspace (both
+// written), [int16 peepholes], and for layer norms [int16 gains], [int32 biases]. The sums are whole numbers held as
+// floats. In them and the last four, the input, forget, cell and output gates' elements lie side by side.
 typedef struct UlnaIntegerCell {
-  UlnaMultiplier gates[4][2], hidden;
-  int64_t coupled;           // There are no sums for the input gate.
+  UlnaGate gates[4];
+  UlnaRescale hidden;
+  int64_t coupled;           // There are no elements for the input gate.
   int64_t whole_bits, clip;  // Of the cell state.
-  int64_t zero, shift;       // The output is int8 with this zero point, stored after adding `shift`.
 } UlnaIntegerCell;

@@ -68,6 +68,7 @@ using Kernel = UlnaStatus(const Call&);
   ROW(CUMSUM, cumsum, false)                   \
   ROW(DETECT, detect, false)                   \
   ROW(INTEGER_CELL, integer_cell, false)       \
+  ROW(RESCALE_SUMS, rescale_sums, false)       \
   ROW(MULTIPLY_UNPACKED, multiply_unpacked, true)
 
 // The interleaved rows of an integer depthwise window must fit the kernel's stack.

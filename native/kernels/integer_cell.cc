@@ -1,115 +1,118 @@
 // One time step of the integer LSTM cell, bit for bit as TFLite has it. Nothing less will do: an output that is one
-// step off feeds back, and the difference grows. So the activations follow gemmlowp's 16-bit fixed-point formulas.
-#include "native/kernels/kernels.h"
+// step off feeds back, and the difference grows.
+#include "native/kernels/fixed_point.h"
 
 namespace ulna::ULNA_TIER {
 namespace {
 
-constexpr int kCells = 2 * kLanes;
-using Wide = Vector<int32_t, kCells>;
-constexpr int16_t kOne = 32767;
+enum { kOutput, kFromInput, kFromOutput, kState, kGates, kPeepholes, kGains, kBiases };
+enum { kInputGate, kForgetGate, kCellGate, kOutputGate };
 
-ULNA_INLINE Shorts shorts(int value) { return splat<Shorts>(value); }
-ULNA_INLINE Wide widen(Shorts x) { return __builtin_convertvector(x, Wide); }
-ULNA_INLINE Wide saturate(Wide x) { return clamp(x, splat<Wide>(-32768), splat<Wide>(32767)); }
-ULNA_INLINE Shorts narrowed(Wide x) { return __builtin_convertvector(x, Shorts); }
-
-// x / 2^bits, with ties away from zero.
-template <class V>
-ULNA_INLINE V shift_right(V x, int bits) {
-  const V mask = splat<V>((uint32_t{1} << bits) - 1);
-  return (x >> bits) - ((x & mask) > (mask >> 1) - (x < 0));
+// Calls body(first, count).
+template <class Body>
+ULNA_INLINE void in_cells(ptrdiff_t cells, Body&& body) {
+  for (ptrdiff_t c = 0; c < cells; c += kCells) body(c, min<ptrdiff_t>(kCells, cells - c));
 }
 
-// x * 2^bits, saturated.
-ULNA_INLINE Shorts shift_left(Shorts x, int bits) {
-  const Shorts limit = shorts(kOne >> bits);
-  return x > limit ? shorts(kOne) : x < -limit ? shorts(-32768) : x * shorts(1 << bits);
+ULNA_INLINE Shorts read_shorts(const char* row, ptrdiff_t c, ptrdiff_t count) {
+  return load_first<Shorts>(row + 2 * c, 2 * count);
 }
 
-ULNA_INLINE Wide rescale(Wide x, UlnaMultiplier by) {
-  using Widest = Vector<int64_t, kCells>;
-  const Wide raised = as<Wide>(as<Vector<uint32_t, kCells>>(x) << static_cast<uint32_t>(max<int64_t>(by.exponent, 0)));
-  const Widest product = __builtin_convertvector(raised, Widest) * int64_t{static_cast<int32_t>(by.mantissa)};
-  return shift_right(__builtin_convertvector((product + (1 << 30)) >> 31, Wide), max<int64_t>(-by.exponent, 0));
+template <class T>
+ULNA_INLINE Wide read_wide(const char* row, ptrdiff_t c, ptrdiff_t count) {
+  const Vector<T> halves[] = {
+      load_first<Vector<T>>(row + 4 * c, 4 * count),
+      count > kLanes ? load_first<Vector<T>>(row + 4 * (c + kLanes), 4 * (count - kLanes)) : Vector<T>{}};
+  return __builtin_convertvector(load<Vector<T, kCells>>(halves), Wide);
 }
 
-// e^x for x up to zero with `whole_bits` before the point: a series within a quarter, and a factor for each higher bit.
-ULNA_INLINE Shorts fixed_exp(Shorts x, int whole_bits) {
-  constexpr int16_t kFactors[] = {25520, 19875, 12055, 4435, 600, 11, 0}, kAtCentre = 28918;
-  const int quarter = 1 << (13 - whole_bits);
-  const Shorts within = (x & shorts(quarter - 1)) - shorts(quarter), quarters = within - x;
-  const Shorts t = within * shorts(1 << whole_bits) + 4096, square = multiply_high(t, t);
-  const Shorts higher = shift_right(multiply_high(square, square), 2) + multiply_high(square, t);
-  const Shorts series = t + shift_right(multiply_high(higher, shorts(10923)) + square, 1);
-  Shorts result = min(multiply_high(shorts(kAtCentre), series), shorts(kOne - kAtCentre)) + kAtCentre;
-  for (int bit = 0; bit < min(whole_bits + 2, 7); bit++) {
-    result = (quarters & shorts(quarter << bit)) != 0 ? multiply_high(result, shorts(kFactors[bit])) : result;
-  }
-  if (whole_bits > 5) result = x < shorts(-128 * quarter) ? Shorts{} : result;
-  return x == 0 ? shorts(kOne) : result;
-}
-
-// 2 / (1 + x) with two bits before the point, by Newton's method.
-ULNA_INLINE Shorts two_over_one_plus(Shorts x) {
-  const Shorts half = (x >> 1) + 16384;
-  Shorts estimate = multiply_high(half, shorts(-15420)) + 23130;
-  unroll<3>([&](auto) ULNA_LAMBDA {
-    estimate += shift_left(multiply_high(estimate, 8192 - multiply_high(half, estimate)), 2);
+ULNA_INLINE void write_steps(char* row, UlnaType type, ptrdiff_t c, ptrdiff_t count, Wide x, const UlnaRescale& p) {
+  const Wide steps = clamp(rescale(x, p.by) + splat<Wide>(p.zero), splat<Wide>(p.low), splat<Wide>(p.high));
+  with_type(type, [&]<class T>(Tag<T>) ULNA_LAMBDA {
+    if constexpr (!kSame<T, Half> && sizeof(T) <= 4) {
+      const auto stored = __builtin_convertvector(steps + splat<Wide>(p.shift), Vector<T, kCells>);
+      store_first(row + c * sizeof(T), stored, count * sizeof(T));
+    }
   });
-  return estimate;
 }
 
-ULNA_INLINE Shorts not_positive(Shorts x) { return x > 0 ? -x : x; }
-
-ULNA_INLINE Shorts fixed_logistic(Shorts x) {
-  const Shorts upper = shift_left(two_over_one_plus(fixed_exp(not_positive(x), 3)), 1);
-  return x == 0 ? shorts(16384) : x > 0 ? upper : kOne - upper;
+void normalize_gate(char* gate, const char* gains, const char* biases, ptrdiff_t cells, const UlnaGate& p) {
+  Vector<int64_t, kCells> sums = {}, squares = {};
+  in_cells(cells, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
+    const Wide x = widen(read_shorts(gate, c, count));
+    sums += __builtin_convertvector(x, decltype(sums)), squares += __builtin_convertvector(x * x, decltype(sums));
+  });
+  // Both have ten bits behind the point. TFLite's share is exact only for a power of two.
+  const int64_t mean = fold(sums, kAdd) * 1024 / cells, mean_square = fold(squares, kAdd) * ((1 << 20) / cells);
+  const int64_t variance = (mean_square - mean * mean) >> 20;
+  const UlnaMultiplier spread = fixed_inverse_root(static_cast<int32_t>(variance < 1 ? p.least_variance : variance));
+  in_cells(cells, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
+    const Wide normal = rescale(widen(read_shorts(gate, c, count)) * 1024 - splat<Wide>(mean), spread);
+    const Wide scaled = normal * widen(read_shorts(gains, c, count)) + read_wide<int32_t>(biases, c, count);
+    store_first(gate + 2 * c, narrowed(saturate(rescale(shift_right(scaled, 10), p.gain))), 2 * count);
+  });
 }
 
-ULNA_INLINE Shorts fixed_tanh(Shorts x, int whole_bits) {
-  const Shorts size = shift_left(two_over_one_plus(fixed_exp(not_positive(x), whole_bits + 1)) - 8192, 2);
-  return x == 0 ? Shorts{} : x > 0 ? size : -size;
+// Writes what goes into a gate's activation, and returns where.
+const char* make_gate(const Call& call, ptrdiff_t y, ptrdiff_t x, int number) {
+  const UlnaGate p = call.as<UlnaIntegerCell>().gates[number];
+  const ptrdiff_t cells = call.channels, first = (number - (call.as<UlnaIntegerCell>().coupled != 0)) * cells;
+  const auto own = [&](int i) ULNA_LAMBDA {
+    return call.operands[i].data ? call.operands[i].at(y, x) + first * call.operands[i].channel : nullptr;
+  };
+  const char *const from_input = own(kFromInput), *const from_output = own(kFromOutput);
+  const char *const peepholes = own(kPeepholes), *const state = call.operands[kState].at(y, x);
+  char* const gate = own(kGates);
+  in_cells(cells, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
+    Wide sum = saturate(rescale(read_wide<float>(from_input, c, count), p.input));
+    sum = saturate(sum + rescale(read_wide<float>(from_output, c, count), p.recurrent));
+    if (peepholes) {
+      const Wide seen = widen(read_shorts(peepholes, c, count)) * widen(read_shorts(state, c, count));
+      sum = saturate(sum + rescale(seen, p.peephole));
+    }
+    store_first(gate + 2 * c, narrowed(sum), 2 * count);
+  });
+  if (own(kGains)) normalize_gate(gate, own(kGains), own(kBiases), cells, p);
+  return gate;
 }
 
 }  // namespace
 
 UlnaStatus integer_cell(const Call& call) {
   const UlnaIntegerCell& p = call.as<UlnaIntegerCell>();
-  const Operand output = call.operands[0], state = call.operands[3];
-  const ptrdiff_t cells = call.channels;
-  const int whole_bits = static_cast<int>(p.whole_bits), coupled = p.coupled != 0;
+  const Operand output = call.operands[kOutput];
+  const int whole_bits = static_cast<int>(p.whole_bits);
   each_pixel(call, [&](ptrdiff_t y, ptrdiff_t x) {
-    for (ptrdiff_t c = 0; c < cells; c += kCells) {
-      const ptrdiff_t count = min<ptrdiff_t>(kCells, cells - c);
-      const auto gate = [&](int number) ULNA_LAMBDA {
-        const auto term = [&](int side) ULNA_LAMBDA {
-          const char* const from = call.operands[1 + side].at(y, x) + 4 * ((number - coupled) * cells + c);
-          const Floats sums[] = {
-              load_first<Floats>(from, 4 * count),
-              count > kLanes ? load_first<Floats>(from + kVectorBytes, 4 * (count - kLanes)) : Floats{}};
-          return rescale(__builtin_convertvector(load<Vector<float, kCells>>(sums), Wide), p.gates[number][side]);
-        };
-        return narrowed(saturate(saturate(term(0)) + term(1)));
-      };
-      const Shorts forget = fixed_logistic(gate(1)), admit = coupled ? kOne - forget : fixed_logistic(gate(0));
-      const Wide kept = shift_right(widen(forget) * widen(load_first<Shorts>(state.at(y, x) + 2 * c, 2 * count)), 15);
-      const Wide added = shift_right(widen(admit) * widen(fixed_tanh(gate(2), 3)), 15 + whole_bits);
-      Shorts cell = narrowed(saturate(kept + added));
-      if (p.clip) cell = clamp(cell, shorts(-p.clip), shorts(p.clip));
-      store_first(state.at(y, x) + 2 * c, cell, 2 * count);
+    char* const state = call.operands[kState].at(y, x);
+    const char* const input_gate = p.coupled ? nullptr : make_gate(call, y, x, kInputGate);
+    const char *const forget_gate = make_gate(call, y, x, kForgetGate), *const fresh = make_gate(call, y, x, kCellGate);
+    in_cells(call.channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
+      const Shorts forget = fixed_logistic(read_shorts(forget_gate, c, count));
+      const Shorts admit = input_gate ? fixed_logistic(read_shorts(input_gate, c, count)) : kOne - forget;
+      const Wide kept = shift_right(widen(forget) * widen(read_shorts(state, c, count)), 15);
+      const Wide added =
+          shift_right(widen(admit) * widen(fixed_tanh(read_shorts(fresh, c, count), 3)), 15 + whole_bits);
+      const Shorts cell = narrowed(saturate(kept + added));
+      store_first(state + 2 * c, p.clip ? clamp(cell, shorts(-p.clip), shorts(p.clip)) : cell, 2 * count);
+    });
+    // Its peephole sees the new state.
+    const char* const output_gate = make_gate(call, y, x, kOutputGate);
+    in_cells(call.channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
+      const Shorts shown = fixed_logistic(read_shorts(output_gate, c, count));
+      const Wide hidden = widen(shown) * widen(fixed_tanh(read_shorts(state, c, count), whole_bits));
+      write_steps(output.at(y, x), output.type, c, count, hidden, p.hidden);
+    });
+  });
+  return ULNA_OK;
+}
 
-      const Wide hidden = rescale(widen(fixed_logistic(gate(3))) * widen(fixed_tanh(cell, whole_bits)), p.hidden);
-      const Wide steps =
-          clamp(hidden + splat<Wide>(p.zero), splat<Wide>(-128), splat<Wide>(127)) + splat<Wide>(p.shift);
-      with_type(output.type, [&](auto tag) ULNA_LAMBDA {
-        using T = typename decltype(tag)::Type;
-        if constexpr (!kSame<T, Half> && sizeof(T) <= 4) {
-          store_first(output.at(y, x) + c * sizeof(T), __builtin_convertvector(steps, Vector<T, kCells>),
-                      count * sizeof(T));
-        }
-      });
-    }
+UlnaStatus rescale_sums(const Call& call) {
+  const Operand output = call.operands[0], sums = call.operands[1];
+  each_pixel(call, [&](ptrdiff_t y, ptrdiff_t x) {
+    in_cells(call.channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
+      write_steps(output.at(y, x), output.type, c, count, read_wide<float>(sums.at(y, x), c, count),
+                  call.as<UlnaRescale>());
+    });
   });
   return ULNA_OK;
 }

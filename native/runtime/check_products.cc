@@ -175,16 +175,4 @@ void winograd_output(Bounds& b) {
   if (b.present(3)) touch_image(3, reals, p->residual_row, p->residual_column);
 }
 
-void integer_cell(Bounds& b) {
-  const auto* p = b.parameters<UlnaIntegerCell>(4);
-  if (!p) return;
-  for (const auto& gate : p->gates) b.between(gate[0].exponent, -31, 30), b.between(gate[1].exponent, -31, 30);
-  b.between(p->hidden.exponent, -31, 30), b.between(p->whole_bits, 0, 6), b.between(p->clip, 0, 32767);
-  b.between(p->zero, -128, 128), b.between(p->shift, -128, 128);
-  b.touch(0, kFloat | kInt16 | kByte, b.dense(0));
-  for (int sums = 1; sums <= 2; sums++) b.touch(sums, kFloat, b.dense(sums, (p->coupled ? 3 : 4) * b.step.channels));
-  b.touch(3, kInt16, b.dense(3));
-  b.writes(3);
-}
-
 }  // namespace ulna::check

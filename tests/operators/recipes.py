@@ -54,11 +54,11 @@ def lstm(op, sketch, words, shape, cells, projection=0, coupled=False, peepholes
         net.variable((batch, width), DTYPES[words[0]], state),
         net.variable((batch, cells), *(("int16", Quantization.of(2**-11)) if integer else ())),
     ]
-    intermediates = [net.tensor((0,), "int16", Quantization.of(2**-12)) for _ in range(4)] if integer else []
+    intermediates = [net.tensor((0,), "int16", Quantization.of(scale)) for scale in (3e-4, 1e-4, 2**-12, 2e-3)]
+    intermediates = intermediates if integer else []
     intermediates += [net.tensor((0,), "int8", hidden)] if integer else []
-    exact = integer and not (peepholes or norms or projection)
     operands = [source, *forward, *recurrent, *peeps, *biases, *projected, *states, *gains]
-    return sketch.sample([net.apply(op, *operands, intermediates=intermediates, **options)], runs=3, exact=exact)
+    return sketch.sample([net.apply(op, *operands, intermediates=intermediates, **options)], runs=3, exact=integer)
 
 
 def lstm_row(op, small, large, *more):

@@ -20,7 +20,8 @@ CELL_WORDS = dict(
 CELLS = {
     "plain": {},
     "asymmetric": {"asymmetric_quantize_inputs": True},
-    "everything": {"projection": 66, "peepholes": True, "norms": True},
+    "narrowed": {"projection": 66, "norms": True},
+    "everything": {"projection": 67, "peepholes": True, "norms": True},
 }
 
 
@@ -52,13 +53,15 @@ def largest_shorts(depth):
 
 
 def sequence(kind, batch, times, cell):
-    return lstm(SEQUENCE, Sketch(times), CELL_WORDS[kind], (batch, times, 65), 67, **CELLS[cell])
+    return lstm(SEQUENCE, Sketch(batch), CELL_WORDS[kind], (batch, times, 65), 67, **CELLS[cell])
 
 
 FEW_CHANNELS = named(few_channels, (56, 67), (1, 3, 4), (None, "RELU6", "ADD", "PRELU"))
 SEQUENCES = {
-    **named(sequence, CELL_WORDS, [1], (1, 5, 24, 29), ["plain"]),
-    **named(sequence, CELL_WORDS, [5], [17], CELLS),
+    **named(sequence, ("float", "integer"), [1], (1, 5, 24, 29), ["plain"]),
+    **named(sequence, ("float", "integer"), [5], [17], ("plain", "narrowed", "everything")),
+    # Sooner or later a float's last bit tips a quantized state, and the paths part. Long ones have their own test.
+    **named(sequence, ["hybrid"], (1, 5), [2], CELLS),
 }
 UNPACKED = {
     **FEW_CHANNELS,

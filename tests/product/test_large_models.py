@@ -61,9 +61,10 @@ def test_no_shape_costs_a_second_copy_of_the_weights(kind, taps):
     image = net.input((1, -1, -1, depth), "int8" if scale else "float32", scale)
     net.output(net.conv_2d(image, kernel, bias, quantization=scale))
     interpreter = strict(net)
-    run(interpreter, np.zeros(image.shape))
+    # One quantized pixel reads the weights in place, so there the first copy comes with more.
+    run(interpreter, np.zeros((1, 3, 3, depth) if scale else image.shape))
     before = resident_bytes()
-    for size in (2, 5, 12):
+    for size in (2, 1, 5, 12):
         run(interpreter, np.zeros((1, size, size, depth)))
     # A copy has at least a byte for each weight.
     assert resident_bytes() - before < values.size

@@ -33,6 +33,7 @@ def chain_jobs(tiers=HOST_TIERS):
         ("few_channels", few_channels(67, 3, "ADD")),
         ("one_row", matrix("q8", "FULLY_CONNECTED", 1, 65)),
         ("shorts", matrix("q16", "CONV_2D", 7, 33)),
+        ("integer_sequence", sequence("integer", 1, 5, "everything")),
         ("sequence", sequence("hybrid", 5, 17, "asymmetric")),
     ]
     with small_caches():

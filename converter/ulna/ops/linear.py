@@ -54,7 +54,7 @@ def _conv_3d_shape(layer: Layer) -> Shape:
 
 
 def _stored_output_shape(layer: Layer) -> tuple[Shape, Shape] | None:
-    """The output shape of a transposed convolution, if the file stores it, and the shape that suits the present input."""
+    """A transposed convolution's output shape, if the file stores it, and the one that suits the present input."""
     if layer.input(0).index is None or not layer.input(0).is_constant or layer.input(0).shape != (4,):
         return None
     stored, image = tuple(integers(layer, 0)), layer.input(2).shape

@@ -11,6 +11,8 @@ from ulna.ops.types import ANY, each
 GATES = ("input", "forget", "cell", "output")
 INPUT_WEIGHTS, RECURRENT_WEIGHTS, PEEPHOLES, BIASES = 1, 5, 9, 12
 PROJECTION, PROJECTION_BIAS, OUTPUT_STATE, CELL_STATE, LAYER_NORMS = 16, 17, 18, 19, 20
+# Of an integer cell's state, by the bits that they leave before the point.
+CELL_SCALES = [2.0 ** (bits - 15) for bits in range(7)]
 
 
 def _per_gate(name: str, rank: int) -> str:
@@ -71,6 +73,15 @@ def _check_lstm(layer: Layer) -> str | None:
         len(layer.intermediates) == 5 and layer.intermediates[4].quantization
     ):
         return "only the integer cell with 16-bit gates is supported"
+    if layer.input(0).dtype is DType.INT8:
+        cell = layer.input(CELL_STATE).quantization
+        if cell is None or cell.scale[0] not in CELL_SCALES:
+            return "its cell state's scale is not a power of two from 2^-15 to 2^-9"
+        cells, width = layer.input(RECURRENT_WEIGHTS + 3).shape
+        if groups[1] == {True} and width != cells:
+            return "TFLite misplaces an integer cell's peepholes where a projection changes its width"
+        if groups[2] == {True} and not all(gate.quantization for gate in layer.intermediates[first:4]):
+            return "its gates have no scales for their layer norms"
     return None
 
 

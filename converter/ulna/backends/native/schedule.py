@@ -251,7 +251,7 @@ def _options(
 
 
 def schedule(steps: Sequence[Step], target: Target, largest_tensor: int) -> list[Stage]:
-    """Each thread has windows of its own. So that a small model stays small, they keep within a third of its largest tensor."""
+    """Each thread has its own windows. They keep to a share of the largest tensor, so a small model stays small."""
     allowance = max(_LEAST_ALLOWANCE, largest_tensor // 3)
     facts = [_Facts(step) for step in steps]
     uses: dict[Buffer, int] = {}

@@ -25,7 +25,7 @@ _MOST_IN_A_LANE = 510
 
 
 def keeps_shorts(target: Target, layer: Layer) -> bool:
-    """Whether a layer multiplies its int16 input as it is. Packing makes floats of the weights, at four times the size."""
+    """Whether a layer multiplies its int16 input as it is. Packing would make floats of its weights."""
     if layer.op not in ("CONV_2D", "FULLY_CONNECTED"):
         return False
     source, weights = layer.input(0), layer.input(1)
