@@ -104,15 +104,12 @@ def _build_program(graph: Graph, tier: str) -> Program:
     target = target_named(tier)
     context = lower(graph, target)
     load_steps = _needed(context.load_steps, ("PACKED",))
-    results = [
-        tensor.size * ELEMENT_BYTES.get(tensor.dtype, 0)
-        for layer in graph
-        for tensor in layer.outputs
-        if not is_fixed(tensor)
-    ]
-    run_steps = with_rows_beside_products(_needed(context.steps, ("OUTPUT", "VARIABLE")))
-    stages = schedule(run_steps, target, max(results, default=0))
-    scratch_bytes = max([0, *map(place_windows, stages)])
+    stages = schedule(with_rows_beside_products(_needed(context.steps, ("OUTPUT", "VARIABLE"))), target)
+    results = (tensor for layer in graph for tensor in layer.outputs if not is_fixed(tensor))
+    largest = max((tensor.size * ELEMENT_BYTES.get(tensor.dtype, 0) for tensor in results), default=0)
+    made = {operand.buffer for step in load_steps if (operand := step.operands[0])}
+    packed_bytes = sum(buffer.size for buffer in made if buffer.kind == "PACKED")
+    scratch_bytes = max((place_windows(stage, largest + packed_bytes) for stage in stages), default=0)
     arena_bytes = place_in_arena(stages)
     # Without matrix products, a program for i8mm is the one for dotprod, and a converted model stores it once.
     code = encode(
@@ -123,9 +120,6 @@ def _build_program(graph: Graph, tier: str) -> Program:
         arena_bytes=arena_bytes,
         scratch_bytes=scratch_bytes,
     )
-    packed = {
-        operand.buffer for step in load_steps if (operand := step.operands[0]) and operand.buffer.kind == "PACKED"
-    }
     steps = [
         StepInfo(
             step.layer.name if step.layer else "",
@@ -143,7 +137,7 @@ def _build_program(graph: Graph, tier: str) -> Program:
     )
     choices = {"direct": inexact, "fp16": target.has_halves and any(map(multiplies_halves, graph))}
     depends_on = frozenset(choice for choice, matters in choices.items() if matters)
-    return Program(code, arena_bytes + scratch_bytes, sum(buffer.size for buffer in packed), steps, depends_on)
+    return Program(code, arena_bytes + scratch_bytes, packed_bytes, steps, depends_on)
 
 
 class NativeBackend(Backend):

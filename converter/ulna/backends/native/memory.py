@@ -11,6 +11,9 @@ from ulna.backends.native.schedule import SLACK, Stage
 from ulna.backends.native.step import Step
 from ulna.backends.native.view import Buffer
 
+# Bands that fill this much are no slower than larger ones.
+_LEAST_ROOM = 96 << 10
+
 
 def aligned(size: int) -> int:
     return -(-size // int(lib.ULNA_ALIGNMENT)) * int(lib.ULNA_ALIGNMENT)
@@ -63,12 +66,22 @@ def _buffers(steps: Sequence[Step], kind: str) -> list[Buffer]:
     return [operand.buffer for step in steps for operand in step.operands if operand and operand.buffer.kind == kind]
 
 
-def place_windows(stage: Stage) -> int:
-    """Returns the scratch bytes that the stage needs."""
+def place_windows(stage: Stage, model_bytes: int) -> int:
+    """Returns the scratch bytes that the stage needs. Each thread has its own, so a small model's are kept small."""
     for buffer, span in stage.windows.items():
         buffer.kind, buffer.origin, buffer.advance = "WINDOW", -aligned(-span.low), span.advance
         buffer.keep = max(0, span.high - buffer.origin - span.advance)
-        buffer.size = buffer.keep + stage.merge * span.advance
+    room, size = max(_LEAST_ROOM, model_bytes // 4), _place_bands(stage)
+    if size <= room:
+        return size
+    stage.merge = max(1, stage.merge * room // size)
+    stage.grain = min(stage.grain, stage.merge)
+    return _place_bands(stage)
+
+
+def _place_bands(stage: Stage) -> int:
+    for buffer in stage.windows:
+        buffer.size = buffer.keep + stage.merge * buffer.advance
     lasting = [buffer for buffer in stage.windows if buffer.keep]
     return _place([lasting, *(_buffers([step], "WINDOW") for step in stage.steps), lasting])
 

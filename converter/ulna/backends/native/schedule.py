@@ -23,7 +23,6 @@ _STAGE_CYCLES, _CALL_CYCLES = 600, 120
 _CACHE_BANDWIDTH, _MEMORY_BANDWIDTH, _COPIED_PER_LANE = 48, 14, 3
 # Threads share a stage that takes at least this long, and take about this much of it at a time.
 _WORTH_SHARING, _GRAIN_CYCLES = 12_000, 150_000
-_LEAST_ALLOWANCE = 96 << 10
 # Kernels may read a few bytes past a row's last pixel, and multiply them by zero.
 SLACK = 64
 
@@ -93,8 +92,8 @@ class _Facts:
 
 
 class _Chain:
-    def __init__(self, last: _Facts, advance: int, uses: dict[Buffer, int], target: Target, allowance: int) -> None:
-        self.last, self.advance, self.target, self.allowance = last, advance, target, allowance
+    def __init__(self, last: _Facts, advance: int, uses: dict[Buffer, int], target: Target) -> None:
+        self.last, self.advance, self.target = last, advance, target
         self.members: list[tuple[_Facts, Band]] = []
         self.read: dict[Buffer, Span] = {}
         self.written: dict[Buffer, list[tuple[Step, Band, Span]]] = {}
@@ -178,7 +177,7 @@ class _Chain:
         merge, spill = count, 0.0
         if windows:
             room = max(cache * 0.7 - fixed, cache * 0.35) - overlap
-            merge = min(count, max(1, int(min(room, self.allowance - overlap) // each_band)))
+            merge = min(count, max(1, int(room // each_band)))
             if room < each_band:
                 spill = count * each_band / _MEMORY_BANDWIDTH
         calls, items = -(-count // merge), self.last.items
@@ -221,7 +220,7 @@ class _Chain:
 
 
 def _options(
-    facts: Sequence[_Facts], end: int, uses: dict[Buffer, int], target: Target, allowance: int
+    facts: Sequence[_Facts], end: int, uses: dict[Buffer, int], target: Target
 ) -> Iterator[tuple[float, Stage]]:
     """The stages that can end just before step `end`."""
     last = facts[end - 1]
@@ -235,13 +234,13 @@ def _options(
     if last.step.is_serial:
         yield 0, whole_stage([last.step])
         return
-    chain, length, fixed = _Chain(last, 1, uses, target, allowance), 0, 0
+    chain, length, fixed = _Chain(last, 1, uses, target), 0, 0
     while len(chain.members) < min(end, _LONGEST_CHAIN) and fixed < 8 * target.cache_bytes:
         joining = facts[end - 1 - len(chain.members)]
         if not chain.prepend(joining):
             if chain.rescale == 1 or chain.advance * chain.rescale > max(1, last.step.rows // 2):
                 return
-            chain = _Chain(last, chain.advance * chain.rescale, uses, target, allowance)
+            chain = _Chain(last, chain.advance * chain.rescale, uses, target)
         elif len(chain.members) > length:
             length, fixed = length + 1, fixed + joining.fixed_bytes
             # A chain that starts between a border and the step that fills its inside is never the best.
@@ -250,9 +249,7 @@ def _options(
                 yield option
 
 
-def schedule(steps: Sequence[Step], target: Target, largest_tensor: int) -> list[Stage]:
-    """Each thread has its own windows. They keep to a share of the largest tensor, so a small model stays small."""
-    allowance = max(_LEAST_ALLOWANCE, largest_tensor // 3)
+def schedule(steps: Sequence[Step], target: Target) -> list[Stage]:
     facts = [_Facts(step) for step in steps]
     uses: dict[Buffer, int] = {}
     for one in facts:
@@ -261,8 +258,7 @@ def schedule(steps: Sequence[Step], target: Target, largest_tensor: int) -> list
     best: list[tuple[float, Stage]] = [(0, whole_stage([]))]
     for end in range(1, len(steps) + 1):
         options = (
-            (best[end - len(stage.steps)][0] + cost, stage)
-            for cost, stage in _options(facts, end, uses, target, allowance)
+            (best[end - len(stage.steps)][0] + cost, stage) for cost, stage in _options(facts, end, uses, target)
         )
         best.append(min(options, key=lambda option: option[0]))
     stages, end = [], len(steps)
