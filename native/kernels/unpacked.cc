@@ -1,5 +1,4 @@
-// A product that reads its weights where they lie. That saves their packed copy, and for a few pixels or a few channels
-// it is no slower.
+// A product that reads its weights where they lie. It saves their packed copy, and pays by summing across lanes.
 #include "native/kernels/finish.h"
 
 namespace ulna::ULNA_TIER {
@@ -21,7 +20,9 @@ struct Pixels {
 template <int kHeight, class Body>
 ULNA_INLINE void in_tiles(const Call& call, Body&& body) {
   bool one_line = true;
-  for (const int i : kMoving) one_line &= call.operands[i].row == call.operands[i].column * call.columns;
+  for (const int i : kMoving) {
+    one_line &= !call.operands[i].data || call.operands[i].row == call.operands[i].column * call.columns;
+  }
   const bool by_rows = call.columns == 1;
   const ptrdiff_t lines = one_line || by_rows ? 1 : call.rows, length = call.rows * call.columns / lines;
   for (ptrdiff_t y = 0; y < lines; y++) {

@@ -33,7 +33,7 @@ def input_storage(context: Context, tensor: Tensor, as_floats: bool = False) -> 
     storage = Storage.of(tensor)
     if context.layer and context.is_in_halves(context.layer):
         return HALVES
-    if context.layer and keeps_shorts(context.target, context.layer):
+    if keeps_shorts(context):
         return storage
     return storage.retyped(dot_type(context) if storage.dtype in BYTES and not as_floats else DType.FLOAT32)
 
@@ -63,16 +63,10 @@ def multiply(
     """
     target, lead = context.target, len(output.shape) - 1
     *matrices, channels, height, width, run = weights.values.shape
-    if groups == 1 and output.shape[-1] == channels:
-        rows = windows.moved_last(lead).reshaped((*output.shape[:-1], height * width * run))
-        matrix = weights.values.reshaped((*matrices, channels, height * width * run))
-        if (
-            rows
-            and matrix
-            and rows.has_dense_channels
-            and is_better_unpacked(context, output, rows, weights.arranged(matrix))
-        ):
-            return multiply_unpacked(context, output, rows, weights.arranged(matrix), finish, row_terms, image)
+    rows = windows.moved_last(lead).reshaped((*output.shape[:-1], height * width * run)) if groups == 1 else None
+    matrix = rows and weights.values.reshaped((*matrices, channels, height * width * run))
+    if rows and matrix and is_better_unpacked(context, output, rows, weights.arranged(matrix)):
+        return multiply_unpacked(context, output, rows, weights.arranged(matrix), finish, row_terms, image)
     group_input, written = run * windows.element, output.shape[-1] // groups
     windows = windows.split(lead, groups, run).moved_last(lead)
     row_stride, column_stride = windows.strides[-3:-1]
@@ -158,10 +152,9 @@ def product_output(context: Context, tensor: Tensor) -> View:
     """Where a product's kernel writes. Then call `finish_output`."""
     if context.layer and context.is_in_halves(context.layer):
         return context.output(tensor, HALVES)
-    in_steps = context.storage(tensor).dtype is not DType.INT16 or (
-        context.layer and keeps_shorts(context.target, context.layer)
-    )
-    return context.output(tensor) if in_steps else context.allocate(tensor.shape)
+    if context.storage(tensor).dtype is DType.INT16 and not keeps_shorts(context):
+        return context.allocate(tensor.shape)
+    return context.output(tensor)
 
 
 def finish_output(context: Context, tensor: Tensor, written: View) -> None:

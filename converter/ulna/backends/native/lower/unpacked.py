@@ -10,9 +10,8 @@ from ulna.backends.native.lower.finish import Finish
 from ulna.backends.native.lower.reduction import reduce_channels
 from ulna.backends.native.lower.weights import Weights, is_plain_constant
 from ulna.backends.native.step import parameters
-from ulna.backends.native.target import Target
 from ulna.backends.native.view import BYTES, FLOATS, HALVES, Storage, View
-from ulna.ir import DType, Layer
+from ulna.ir import DType
 
 # Beyond these, packing weights that arrive at run time pays for itself.
 _MOST_ROWS = 16
@@ -24,16 +23,17 @@ _LEAST_BYTES = 16 << 10
 _MOST_IN_A_LANE = 510
 
 
-def keeps_shorts(target: Target, layer: Layer) -> bool:
-    """Whether a layer multiplies its int16 input as it is. Packing would make floats of its weights."""
-    if layer.op not in ("CONV_2D", "FULLY_CONNECTED"):
+def keeps_shorts(context: Context) -> bool:
+    """Whether the layer at hand multiplies its int16 input as it is. Packing would make floats of its weights."""
+    layer, target = context.layer, context.target
+    if layer is None or layer.op not in ("CONV_2D", "FULLY_CONNECTED"):
         return False
     source, weights = layer.input(0), layer.input(1)
     if source.dtype is not DType.INT16 or weights.dtype is not DType.INT8 or not is_plain_constant(weights):
         return False
     run = weights.shape[-1]
     is_matrix = layer.op == "FULLY_CONNECTED" or weights.shape[1:] == (1, 1, source.shape[3])
-    fits = 2 * target.lanes * (not target.has_masks) <= run <= _MOST_IN_A_LANE * target.lanes
+    fits = (target.has_masks or run >= 2 * target.lanes) and run <= _MOST_IN_A_LANE * target.lanes
     return is_matrix and fits and not Storage.of(weights).zero and 2 * weights.size > source.size + layer.output.size
 
 
@@ -42,11 +42,13 @@ def is_better_unpacked(context: Context, output: View, rows: View, weights: Weig
     target, values = context.target, weights.values
     *matrices, channels, run = values.shape
     pixels, vectors = math.prod(output.shape[:-1]), run * rows.element / (4 * target.lanes)
+    if not rows.has_dense_channels:
+        return False
     if not values.buffer.is_constant:
         few = pixels <= _MOST_ROWS * math.prod(matrices) and not context.in_loop
-        readable = vectors >= 1 or target.has_masks if values.strides[-1] == 4 else values.strides[-2] == 4
+        readable = (vectors >= 1 or target.has_masks) if values.strides[-1] == 4 else values.strides[-2] == 4
         return few and readable and output.storage == rows.storage == values.storage == FLOATS
-    if context.layer and keeps_shorts(target, context.layer):
+    if keeps_shorts(context):
         return True
     if vectors < 1 or weights.zero or weights.nibbles or matrices or output.buffer.is_constant:
         return False

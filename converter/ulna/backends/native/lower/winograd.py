@@ -18,7 +18,7 @@ from ulna.backends.native.view import BYTES, FLOATS, Storage, View
 from ulna.ir import Array, DType, Layer, Shape, Tensor
 from ulna.optimizer.rewrites.rule import is_fixed
 
-# How a filter's three taps give its value at each point, for the transforms in winograd.cc, and by what to divide.
+# How a filter's three taps give its value at each point, for the transforms in winograd_lines.h, and by what to divide.
 _FILTER_TRANSFORMS = {
     2: (np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]), 2),
     4: (np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]]), 24),
@@ -100,10 +100,10 @@ def _filter_transform(tile: int, points: DType) -> Array:
     if tile == 4 and points is DType.FLOAT16:
         near, far = _NEAR_POINT, _FAR_POINT
         pairs = ((near, far), (-near, far), (far, near), (-far, near))
-        middle = [np.array([1, own, own**2]) / (2 * own**2 * (own**2 - other**2)) for own, other in pairs]
+        middle = np.array([np.array([1, own, own**2]) / (2 * own**2 * (own**2 - other**2)) for own, other in pairs])
         # The transforms leave each point divided by one of these.
         scales = [near * (near**2 - far**2), 2 * (near**2 - far**2), far, 2]
-        one_way, divisor = np.array([[1, 0, 0], *(np.array(middle).T * scales).T, [0, 0, far**-3]]), 1
+        one_way, divisor = np.array([[1, 0, 0], *(middle.T * scales).T, [0, 0, far**-3]]), 1
     divisor = 1 if points is DType.INT16 else divisor
     both_ways: Array = np.einsum("yi,xj->xyij", one_way, one_way).reshape(-1, 9) / divisor**2
     return both_ways.astype(np.float32)
