@@ -189,7 +189,8 @@ TfLiteStatus Partition::ResizeOutputs() {
 TfLiteStatus Partition::Prepare() {
   plain_program_ = nullptr;
   if (Select() != kTfLiteOk) return kTfLiteError;
-  if (!options_->profile && !options_->dump_outputs) plain_program_ = current_->program;
+  const bool watched = options_->profile || options_->dump_outputs;
+  if (current_->program && !current_->program->uses_threads && !watched) plain_program_ = current_->program;
   return ResizeOutputs();
 }
 
@@ -197,11 +198,14 @@ TfLiteStatus Partition::FailWith(UlnaStatus status) const {
   return Fail(context_, Text().Add("%s", ulna_status_text(status)));
 }
 
-TfLiteStatus Partition::InvokeRarely() {
+TfLiteStatus Partition::InvokeInFull() {
   if (!current_) return Fail(context_, Text().Add("the node is not prepared"));
   if (!current_->program) return kTfLiteOk;
-  const uint64_t start = nanoseconds_now();
-  if (Run(current_->program) != kTfLiteOk) return kTfLiteError;
+  const uint64_t start = options_->profile ? nanoseconds_now() : 0;
+  for (size_t i = 0; i < operands_.size(); ++i) operands_[i] = Operand(i);
+  if (UlnaStatus status = ulna_program_run(current_->program, operands_.begin(), operands_.size())) {
+    return FailWith(status);
+  }
   if (options_->profile) {
     timed_nanoseconds_ += nanoseconds_now() - start;
     ++timed_runs_;

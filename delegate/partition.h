@@ -2,6 +2,7 @@
 #pragma once
 #include "delegate/log.h"
 #include "delegate/plan.h"
+#include "native/runtime/run.h"
 
 namespace ulna::delegate {
 
@@ -14,8 +15,12 @@ class Partition {
                       const UlnaOptions& options);
   // Selects the program for the inputs' present shapes and sizes the outputs.
   TfLiteStatus Prepare();
-  // Inline and short, since every line of code that the processor fetches shows in a small model's time.
-  TfLiteStatus Invoke() { return plain_program_ ? Run(plain_program_) : InvokeRarely(); }
+  __attribute__((always_inline)) TfLiteStatus Invoke() {
+    if (!plain_program_ || !is_bound(*plain_program_, [&](size_t i) { return Operand(i); })) [[unlikely]]
+      return InvokeInFull();
+    const UlnaStatus status = run_entries(*plain_program_, 1);
+    return status == ULNA_OK ? kTfLiteOk : FailWith(status);
+  }
 
   bool StartsAt(const TfLiteContext* context, int32_t node) const {
     return context_ == context && plan_->nodes[0] == node;
@@ -40,17 +45,13 @@ class Partition {
   TfLiteStatus Compile();
   Text DescribeInputs() const;
   TfLiteStatus ResizeOutputs();
-  __attribute__((cold)) TfLiteStatus InvokeRarely();
+  TfLiteStatus InvokeInFull();
   __attribute__((cold)) TfLiteStatus FailWith(UlnaStatus status) const;
 
-  TfLiteStatus Run(UlnaProgram* program) {
-    // Buffers may move between calls.
-    const TfLiteTensor* const tensors = context_->tensors;
-    UlnaBytes* operand = operands_.begin();
-#pragma GCC unroll 1
-    for (int32_t index : operand_tensors_) *operand++ = {tensors[index].data, tensors[index].bytes};
-    const UlnaStatus status = ulna_program_run(program, operands_.begin(), operands_.size());
-    return status == ULNA_OK ? kTfLiteOk : FailWith(status);
+  // Buffers may move between calls.
+  UlnaBytes Operand(size_t position) const {
+    const TfLiteTensor& tensor = context_->tensors[operand_tensors_[position]];
+    return {tensor.data, tensor.bytes};
   }
 
   const PartitionPlan* plan_ = nullptr;
@@ -61,7 +62,7 @@ class Partition {
   Buffer<UlnaNodeCopy> nodes_;
   Buffer<int32_t> operand_tensors_;
   Buffer<UlnaBytes> operands_;
-  // The current one, if there is nothing to do but run it.
+  // The current one, if there is nothing to do but run it on this thread.
   UlnaProgram* plain_program_ = nullptr;
   Loaded* current_ = nullptr;
   Loaded cache_[kCachedShapes];

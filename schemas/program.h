@@ -99,7 +99,7 @@ typedef enum UlnaKernel {
   ULNA_KERNEL_GATHER,           // output, source, indices: UlnaIndexing
   ULNA_KERNEL_SCATTER,          // output, updates, indices: UlnaIndexing
   ULNA_KERNEL_DENSIFY,          // output, stored elements, each compressed level's segments and indices: UlnaDensify
-  ULNA_KERNEL_UNPACK_INT4,      // output, bytes that hold two channels each, [a scale for the pixel]
+  ULNA_KERNEL_UNPACK_INT4,      // output, bytes that hold two channels each, [scale], [index]: UlnaUnpackInt4
   ULNA_KERNEL_ARG_EXTREME,      // output, input: UlnaArgExtreme
   ULNA_KERNEL_TOP_K,            // indices, input, values (written): UlnaTopK
   ULNA_KERNEL_CUMSUM,           // output, input: UlnaCumsum
@@ -293,6 +293,11 @@ typedef struct UlnaIndexing {
   int64_t stray;
   int64_t adds;  // Scatter only. 1 adds to what is there; 2 does so for booleans.
 } UlnaIndexing;
+
+// A pixel's index, which must be below the limit, moves its place in the bytes and in the scales.
+typedef struct UlnaUnpackInt4 {
+  int64_t limit, bytes_stride, scale_stride;
+} UlnaUnpackInt4;
 
 // One axis of a sparse tensor's traversal. A dense level has no segments.
 typedef struct UlnaSparseLevel {

@@ -133,13 +133,12 @@ ULNA_INLINE V signed_sine(V x, V odd) {
 // Up to here, whole half turns can be taken off exactly in single precision.
 inline constexpr float kNearAngle = 3000;
 
-// sin(x + half_turns * pi), for half_turns of 0 or 0.5.
-template <class V>
-ULNA_INLINE V near_sine(V x, float half_turns) {
-  const V shifted = multiply_add(x, all<V>(0.318309886f), all<V>(half_turns)) + 0x1.8p23f;
-  const V turns = shifted - 0x1.8p23f - half_turns;
-  const V rest = multiply_add(turns, all<V>(-9.67502594e-4f), multiply_add(turns, all<V>(-3.140625f), x));
-  return signed_sine(multiply_add(turns, all<V>(-1.50995799e-7f), rest), shifted);
+template <bool kCosine, class V>
+ULNA_INLINE V near_sine(V x) {
+  const V over_pi = all<V>(0.318309886f), rounder = all<V>(0x1.8p23f);
+  const V shifted = kCosine ? multiply_add(x, over_pi, all<V>(0.5f)) + rounder : multiply_add(x, over_pi, rounder);
+  const V turns = kCosine ? shifted - rounder - 0.5f : shifted - rounder;
+  return signed_sine(multiply_add(turns, all<V>(-9.67653590e-4f), multiply_add(turns, all<V>(-3.140625f), x)), shifted);
 }
 
 // sin(x + quarter_turns * pi / 2). Half turns are taken off in double precision, for large x.

@@ -134,15 +134,21 @@ UlnaStatus densify(const Call& call) {
 UlnaStatus unpack_int4(const Call& call) {
   constexpr int kPairs = kVectorBytes / 2;
   using Pairs = Vector<uint16_t, kPairs>;
-  const Operand output = call.operands[0], input = call.operands[1], scales = call.operands[2];
+  const Operand output = call.operands[0], input = call.operands[1], scales = call.operands[2],
+                indices = call.operands[3];
+  const UlnaUnpackInt4 p = call.as<UlnaUnpackInt4>();
+  UlnaStatus status = ULNA_OK;
   each_pixel(call, [&](ptrdiff_t y, ptrdiff_t x) ULNA_LAMBDA {
+    const int64_t index = indices.data ? load<int32_t>(indices.at(y, x)) : 0;
+    if (index < 0 || index >= p.limit) return void(status = ULNA_INDEX_OUT_OF_RANGE);
+    const char* const from = input.at(y, x) + index * p.bytes_stride;
     float scale = 1;
     if (scales.data) {
-      scale = scales.type == ULNA_TYPE_FLOAT16 ? from_half(Halves{load<uint16_t>(scales.at(y, x))})[0]
-                                               : load<float>(scales.at(y, x));
+      const char* const own = scales.at(y, x) + index * p.scale_stride;
+      scale = scales.type == ULNA_TYPE_FLOAT16 ? from_half(Halves{load<uint16_t>(own)})[0] : load<float>(own);
     }
     in_vectors<kVectorBytes>(call.channels, [&](ptrdiff_t c, ptrdiff_t count) ULNA_LAMBDA {
-      const auto packed = load_first<Vector<uint8_t, kPairs>>(input.at(y, x) + c / 2, (count + 1) / 2);
+      const auto packed = load_first<Vector<uint8_t, kPairs>>(from + c / 2, (count + 1) / 2);
       const Pairs wide = __builtin_convertvector(packed, Pairs);
       const Bytes steps = (as<Bytes>((wide | wide << 4) & 0x0f0f) ^ 8) - 8;
       if (!scales.data) return store_first(output.at(y, x) + c, steps, count);
@@ -154,7 +160,7 @@ UlnaStatus unpack_int4(const Call& call) {
       });
     });
   });
-  return ULNA_OK;
+  return status;
 }
 
 }  // namespace ulna::ULNA_TIER

@@ -99,9 +99,9 @@ struct Chain : Link<T> {
       case ULNA_OP_LOG:
         return kUnary<log>;
       case ULNA_OP_SIN:
+        return L::template sine<false>;
       case ULNA_OP_COS:
-        link.a = operation == ULNA_OP_COS;
-        return kDoing<L::sine>;
+        return L::template sine<true>;
       case ULNA_OP_TANH:
         return kLongUnary<tanh<Several>>;
       case ULNA_OP_LOGISTIC:

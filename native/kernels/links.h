@@ -177,15 +177,23 @@ struct Link {
     each(x, [&](int v) ULNA_LAMBDA { return x[v] != 0 ? if_true[v] : if_false[v]; });
   }
 
-  // The sine or, with a of one, the cosine. A result must not depend on its neighbours, which threads change.
-  static ULNA_INLINE void sine(const Link& link, const Frame&, size_t, Block& x) {
-    V largest = {};
-    unroll<kVectors>([&](auto v) ULNA_LAMBDA { largest = magnitude(x[v]) > largest ? magnitude(x[v]) : largest; });
-    const float turn = link.a / 2;
-    if (fold(largest, kMax) < kNearAngle)
-      return in_several(x, [&](Several some) ULNA_LAMBDA { return near_sine(some, turn); });
-    each(x, [&](int v)
-                ULNA_LAMBDA { return magnitude(x[v]) < kNearAngle ? near_sine(x[v], turn) : far_sine(x[v], link.a); });
+  template <bool kCosine>
+  static ULNA_INLINE V any_sine(V x) {
+    return magnitude(x) < kNearAngle ? near_sine<kCosine>(x) : far_sine(x, kCosine);
+  }
+
+  // A result must not depend on its neighbours, which threads change. Large angles have a link of their own, whose
+  // spills stay out of this one.
+  template <bool kCosine>
+  static V sine(const Link* link, Frame& frame, size_t i, V x0, V x1, V x2, V x3, V x4, V x5, V x6, V x7) {
+    Block x = {x0, x1, x2, x3, x4, x5, x6, x7};
+    Ints largest = {};
+    unroll<kVectors>([&](auto v) ULNA_LAMBDA { largest = max(largest, as<Ints>(magnitude(x[v]))); });
+    if (fold(largest, kMax) >= as<int32_t>(kNearAngle)) [[unlikely]] {
+      return opaque(doing<unary<any_sine<kCosine>>>)(link, frame, i, x0, x1, x2, x3, x4, x5, x6, x7);
+    }
+    in_several(x, [](Several some) ULNA_LAMBDA { return near_sine<kCosine>(some); });
+    return link[1].take(frame, i, x);
   }
 
   static T integer_operation(int operation, T a, T b) {

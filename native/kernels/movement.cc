@@ -14,13 +14,28 @@ ULNA_INLINE void each_line(const Walk& walk, Body&& body) {
   }
 }
 
+template <class T>
+ULNA_INLINE void copy_each(char* to, ptrdiff_t to_stride, const char* from, ptrdiff_t from_stride, ptrdiff_t total) {
+  in_vectors<4>(total, [&](ptrdiff_t, ptrdiff_t count) ULNA_LAMBDA {
+    for (ptrdiff_t i = 0; i < count; i++, to += to_stride, from += from_stride) store(to, load<T>(from));
+  });
+}
+
 // The input's columns and the output's channels are neighbours, at least kSide of each. Squares of them are turned in
-// registers. The last square along each side steps back to be whole.
+// registers. The last square along each side steps back to be whole, unless only a thin edge is left.
 template <class T, int kSide>
 void copy_transposed(const Walk& walk) {
   const Operand output = walk.operands[0], input = walk.operands[1];
-  const ptrdiff_t columns = walk.columns, channels = walk.channels;
+  const auto in_squares = [](ptrdiff_t size) { return size % kSide <= kSide / 8 ? size - size % kSide : size; };
+  const ptrdiff_t columns = in_squares(walk.columns), channels = in_squares(walk.channels);
   for (ptrdiff_t y = 0; y < walk.rows; y++) {
+    for (ptrdiff_t c = channels; c < walk.channels; c++) {
+      copy_each<T>(output.at(y, 0) + c * sizeof(T), output.column, input.at(y, 0) + c * input.channel, sizeof(T),
+                   columns);
+    }
+    for (ptrdiff_t x = columns; x < walk.columns; x++) {
+      copy_each<T>(output.at(y, x), sizeof(T), input.at(y, x), input.channel, walk.channels);
+    }
     for (ptrdiff_t x = 0; x < columns; x += kSide) {
       char* const to = output.at(y, min(x, columns - kSide));
       const char* const from = input.at(y, min(x, columns - kSide));
@@ -60,11 +75,8 @@ void copy_elements(const Walk& walk) {
     return each_line(walk, [&](char* to, const char* from) ULNA_LAMBDA { fill(to, load<T>(from), channels); });
   }
   if (to_stride == sizeof(T) && walk.operands[1].column == sizeof(T) && try_transposing<T>(walk)) return;
-  each_line(walk, [&](char* to, const char* from) ULNA_LAMBDA {
-    in_vectors<4>(channels, [&](ptrdiff_t, ptrdiff_t count) ULNA_LAMBDA {
-      for (ptrdiff_t i = 0; i < count; i++, to += to_stride, from += from_stride) store(to, load<T>(from));
-    });
-  });
+  each_line(walk,
+            [&](char* to, const char* from) ULNA_LAMBDA { copy_each<T>(to, to_stride, from, from_stride, channels); });
 }
 
 __attribute__((noinline)) UlnaStatus copy_strided(const Call& call) {

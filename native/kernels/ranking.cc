@@ -56,9 +56,39 @@ void extreme_tap(const Call& call) {
   });
 }
 
+// Calls admit(index) for each element from `start` on that is above `least`, which it may raise.
+template <class T, class Admit>
+ULNA_INLINE void each_above(const T& least, const char* from, ptrdiff_t start, ptrdiff_t length, Admit&& admit) {
+  constexpr ptrdiff_t kWidth = 16 / sizeof(T);
+  for (ptrdiff_t first = start; first < length; first += kWidth) {
+    if (first + kWidth <= length && !any(load<Vector<T, kWidth>>(from + first * sizeof(T)) > least)) continue;
+    for (ptrdiff_t i = first; i < min(first + kWidth, length); i++) {
+      if (load<T>(from + i * sizeof(T)) > least) admit(i);
+    }
+  }
+}
+
+// A few are kept in order, which is quicker than a heap.
+template <class T>
+void top_few_of_row(char* indices, char* values, const char* from, ptrdiff_t length, ptrdiff_t count) {
+  const auto kept = [=](ptrdiff_t place) ULNA_LAMBDA { return load<T>(values + place * sizeof(T)); };
+  const auto insert = [&](ptrdiff_t index, ptrdiff_t place) ULNA_LAMBDA {
+    const T value = load<T>(from + index * sizeof(T));
+    for (; place && value > kept(place - 1); place--) {
+      store(values + place * sizeof(T), kept(place - 1));
+      store(indices + 4 * place, load<int32_t>(indices + 4 * (place - 1)));
+    }
+    store(values + place * sizeof(T), value), store<int32_t>(indices + 4 * place, index);
+  };
+  for (ptrdiff_t i = 0; i < count; i++) insert(i, i);
+  T least = kept(count - 1);
+  each_above(least, from, count, length,
+             [&](ptrdiff_t i) ULNA_LAMBDA { insert(i, count - 1), least = kept(count - 1); });
+}
+
 template <class T>
 void top_of_row(char* indices, char* values, const char* from, ptrdiff_t length, ptrdiff_t count) {
-  constexpr ptrdiff_t kWidth = 16 / sizeof(T);
+  if (count <= 16) return top_few_of_row<T>(indices, values, from, length, count);
   // Only a damaged program lets the indices' memory change under us. They are bounded all the same.
   const auto value = [=](uint32_t index)
                          ULNA_LAMBDA { return load<T>(from + min<size_t>(index, length - 1) * sizeof(T)); };
@@ -70,12 +100,7 @@ void top_of_row(char* indices, char* values, const char* from, ptrdiff_t length,
   for (ptrdiff_t i = 0; i < count; i++) kept.set(i, i);
   kept.arrange();
   T least = value(kept.at(0));
-  for (ptrdiff_t first = count; first < length; first += kWidth) {
-    if (first + kWidth <= length && !any(load<Vector<T, kWidth>>(from + first * sizeof(T)) > least)) continue;
-    for (ptrdiff_t i = first; i < min(first + kWidth, length); i++) {
-      if (value(i) > least) kept.sink(0, i), least = value(kept.at(0));
-    }
-  }
+  each_above(least, from, count, length, [&](ptrdiff_t i) ULNA_LAMBDA { kept.sink(0, i), least = value(kept.at(0)); });
   while (kept.size) {
     const uint32_t index = kept.pop();
     kept.set(kept.size, index);

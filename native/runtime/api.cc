@@ -1,7 +1,6 @@
 // The C interface of schemas/runtime.h.
 #include "native/runtime/cores.h"
-#include "native/runtime/float_mode.h"
-#include "native/runtime/program.h"
+#include "native/runtime/run.h"
 
 using namespace ulna;
 
@@ -71,21 +70,9 @@ UlnaStatus load(UlnaProgram& program, const void* bytes, size_t size, UlnaConsta
   return make_constants(program);
 }
 
-bool is_bound(const UlnaProgram& program, const UlnaBytes* tensors, size_t count) {
-  if (program.bound_epoch != program.runtime->epoch || static_cast<int64_t>(count) != program.code.header.tensors) {
-    return false;
-  }
-  for (size_t i = 0; i < count; i++) {
-    const UlnaBytes& bound = program.bound_tensors[i];
-    if (tensors[i].data != bound.data || tensors[i].size != bound.size) return false;
-  }
-  return true;
-}
-
 UlnaStatus bind_tensors(UlnaProgram& program, const UlnaBytes* tensors, size_t count) {
   const Code& code = program.code;
   program.bound_epoch = 0;
-  if (static_cast<int64_t>(count) != code.header.tensors) return ULNA_BAD_BUFFER;
   for (int64_t i = 0; i < code.header.buffers; i++) {
     const UlnaBuffer& buffer = code.buffers[i];
     if (buffer.kind != ULNA_BUFFER_INPUT && buffer.kind != ULNA_BUFFER_OUTPUT) continue;
@@ -97,27 +84,6 @@ UlnaStatus bind_tensors(UlnaProgram& program, const UlnaBytes* tensors, size_t c
   bind_entries(program);
   program.bound_epoch = program.runtime->epoch;
   return ULNA_OK;
-}
-
-UlnaStatus run_entries(UlnaProgram& program, int threads) {
-  const FloatMode mode(program.computes);
-  for (const Entry* entry = program.entries.data(); entry != program.end_of_entries; entry++) {
-    const UlnaStatus status = entry->stage ? run_stage(program, *entry->stage, threads) : entry->kernel(entry->call);
-    if (status) [[unlikely]]
-      return status;
-  }
-  return ULNA_OK;
-}
-
-__attribute__((noinline)) UlnaStatus bind_and_run(UlnaProgram& program, const UlnaBytes* tensors, size_t count) {
-  if (!is_bound(program, tensors, count)) {
-    if (const UlnaStatus status = bind_tensors(program, tensors, count)) return status;
-  }
-  if (!program.uses_threads || program.profile) return run_entries(program, 1);
-  Workers& workers = program.runtime->workers;
-  workers.resize(program.runtime->threads - 1, program.runtime->cores);
-  workers.rouse();
-  return run_entries(program, 1 + workers.count());
 }
 
 }  // namespace
@@ -173,10 +139,17 @@ UlnaStatus ulna_program_load(UlnaRuntime* runtime, const void* code, size_t size
 }
 
 UlnaStatus ulna_program_run(UlnaProgram* program, const UlnaBytes* tensors, size_t count) {
-  if (program->uses_threads || !is_bound(*program, tensors, count)) return bind_and_run(*program, tensors, count);
-  const Entry* const first = program->entries.data();
-  if (first + 1 == program->end_of_entries && !first->stage && !program->computes) return first->kernel(first->call);
-  return run_entries(*program, 1);
+  if (static_cast<int64_t>(count) != program->code.header.tensors) return ULNA_BAD_BUFFER;
+  if (!is_bound(*program, [&](int64_t i) { return tensors[i]; })) {
+    if (const UlnaStatus status = bind_tensors(*program, tensors, count)) return status;
+  }
+  Workers& workers = program->runtime->workers;
+  const bool shared = program->uses_threads && !program->profile;
+  if (shared) {
+    workers.resize(program->runtime->threads - 1, program->runtime->cores);
+    workers.rouse();
+  }
+  return run_entries(*program, shared ? 1 + workers.count() : 1);
 }
 
 void ulna_program_profile(UlnaProgram* program, uint64_t* nanoseconds) {

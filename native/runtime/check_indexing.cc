@@ -49,10 +49,12 @@ void densify(Bounds& b) {
 }
 
 void unpack_int4(Bounds& b) {
-  if (!b.takes(3, 0)) return;
+  const auto* p = b.parameters<UlnaUnpackInt4>(4);
+  if (!p) return;
   b.touch(0, b.present(2) ? kFloat : kByte, b.dense(0));
-  b.touch(1, kByte, b.dense(1, (b.step.channels + 1) / 2));
-  if (b.present(2)) b.touch(2, kFloat | kHalf, Reach::bytes(b.element(2)));
+  b.touch(1, kByte, b.dense(1, (b.step.channels + 1) / 2).times(p->limit, p->bytes_stride));
+  if (b.present(2)) b.touch(2, kFloat | kHalf, Reach::bytes(b.element(2)).times(p->limit, p->scale_stride));
+  if (b.present(3)) b.touch(3, kInt32, Reach::bytes(4));
 }
 
 void arg_extreme(Bounds& b) {

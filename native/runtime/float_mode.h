@@ -36,13 +36,15 @@ class FloatMode {
  public:
   // Even reading the mode takes a while.
   explicit FloatMode(bool matters = true) : saved_(matters ? get_mode() : kOurMode) {
-    if (differs()) set_mode(kOurMode);
+    if (differs()) change(kOurMode);
   }
   ~FloatMode() {
-    if (differs()) set_mode(saved_);
+    if (differs()) change(saved_);
   }
 
  private:
+  // Even an instruction that is jumped over can stall a run, where it sets the mode.
+  __attribute__((cold, noinline)) static void change(uint64_t mode) { set_mode(mode); }
   bool differs() const { return __builtin_expect((saved_ & ~kStatusBits) != kOurMode, false); }
 
   const uint64_t saved_;

@@ -20,13 +20,20 @@ def expanded(context: Context, tensor: Tensor) -> View:
     if tensor.sparsity is not None:
         return _densified(context, tensor)
     result = context.allocate((tensor.size,), Storage(DType.INT8), constant=True)
-    unpack_int4(context, result, stored_elements(context, tensor))
+    words = parameters("UlnaUnpackInt4", limit=1)
+    context.emit("UNPACK_INT4", [result, stored_elements(context, tensor), None, None], words, lead=0, cycles=0.5)
     return result.split(0, *tensor.shape)
 
 
-def unpack_int4(context: Context, output: View, packed: View, scales: View | None = None) -> None:
-    """The output is int8, or floats if there are scales: one for each run of channels."""
-    context.emit("UNPACK_INT4", [output, packed, scales], lead=len(output.shape) - 1, cycles=0.5)
+def look_up_int4(context: Context, output: View, packed: View, scales: View, indices: View) -> None:
+    """output[pixel, block, channel] = packed[indices[pixel], block, channel / 2] * scales[indices[pixel], block]"""
+    words = parameters(
+        "UlnaUnpackInt4", limit=packed.shape[0], bytes_stride=packed.strides[0], scale_stride=scales.strides[0]
+    )
+    pixels = output.shape[:2]
+    # The last axis is the one that the index walks.
+    tables = [table.moved_last(0).broadcast((*pixels, table.shape[2], table.shape[0])) for table in (packed, scales)]
+    context.emit("UNPACK_INT4", [output, *tables, indices.broadcast(pixels)], words, lead=2, cycles=0.5)
 
 
 def stored_elements(context: Context, tensor: Tensor) -> View:

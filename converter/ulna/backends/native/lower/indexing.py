@@ -9,7 +9,7 @@ import numpy as np
 
 from ulna._ffi import lib
 from ulna.backends.native.context import Context
-from ulna.backends.native.expansion import stored_elements, unpack_int4
+from ulna.backends.native.expansion import look_up_int4, stored_elements
 from ulna.backends.native.expression import stored
 from ulna.backends.native.lower.movement import source, static_slice
 from ulna.backends.native.lower.registry import lowers
@@ -120,20 +120,21 @@ def _embedding_lookup(context: Context, layer: Layer) -> None:
 
     count, width = tensor.shape[0], math.prod(tensor.shape[1:])
     if tensor.block_scales:
-        scales = rows_of(
-            context.reshaped(context.raw(tensor.block_scales.scales), (count, width // tensor.block_scales.size, 1))
+        scales = context.reshaped(
+            context.raw(tensor.block_scales.scales), (count, width // tensor.block_scales.size, 1)
         )
     else:
         assert tensor.quantization is not None
         scales = context.scales(tensor) if tensor.is_constant else context.embed(tensor.quantization.scale)
-        scales = (rows_of(scales) if scales.size > 1 else scales).sliced([slice(None), None, None])
+        scales = scales.sliced([slice(None), None, None])
     blocks = (result.shape[0], scales.shape[1], width // scales.shape[1])
     output = context.output_as(result, blocks)
-    if tensor.dtype is DType.INT4 and blocks[2] % 2 == 0:
+    if tensor.dtype is DType.INT4 and blocks[2] % 2 == 0 and count:
         # The table stays packed in the model, and only the rows that are looked up are unpacked.
-        packed = rows_of(stored_elements(context, tensor).split(0, count, blocks[1], blocks[2] // 2))
-        return unpack_int4(context, output, packed, scales.broadcast((*blocks[:2], 1)))
+        packed = stored_elements(context, tensor).split(0, count, blocks[1], blocks[2] // 2)
+        return look_up_int4(context, output, packed, scales.broadcast((count, blocks[1], 1)), indices)
     rows = rows_of(context.view(tensor, Storage.of(tensor)) if tensor.dtype is DType.INT8 else context.raw(tensor))
+    scales = rows_of(scales) if scales.shape[0] > 1 else scales
     return context.store(stored(context.reshaped(rows, blocks)) * stored(scales), output)
 
 
