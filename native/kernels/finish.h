@@ -71,6 +71,13 @@ ULNA_INLINE V sloped(V x, V slope) {
   return x;
 }
 
+#if ULNA_HAS_HALF_ARITHMETIC
+// Two operations for three. Rounding the factor moves a result by no more than a half's last bit of x.
+ULNA_INLINE HalfFloats sloped(HalfFloats x, HalfFloats slope) {
+  return multiply_add(min(HalfFloats{}, x), slope - splat<HalfFloats>(1), x);
+}
+#endif
+
 template <class V, int kHeight, int kWidth>
 ULNA_INLINE void clamp_tile(V (&tile)[kHeight][kWidth], const Finish& finish) {
   if (finish.any(Finish::kFloored)) {
